@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 
 import nrmjax
 from benchmarks.common import DATA, SETS, header, load, row
-from nrmjax.analysis.auditing import FLAGS
+from nrmjax.analysis.auditing.items import FLAGS
 
 
 def auroc(score, truth):

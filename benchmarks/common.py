@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import nrmjax
-from nrmjax.data.archive import load_archive
+from nrmjax.data.responses import load_archive
 
 DATA = Path(os.environ.get("NRMJAX_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 SETS = ("farel", "mmlu-redux", "mmlu-pro", "uncertainty-bench")

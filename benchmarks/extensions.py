@@ -10,11 +10,11 @@ from scipy.stats import spearmanr
 
 import nrmjax
 from benchmarks.common import fixed_split, header, load, log_loss, rms, row, run_parts
-from nrmjax.inference.default import MAX_STEPS, TOLERANCE, fit_default
-from nrmjax.inference.offsets import fit_offsets
+from nrmjax.fitting.abilities.offsets import fit_offsets
+from nrmjax.fitting.default import MAX_STEPS, TOLERANCE, fit_default
 from nrmjax.models.base import Design
 from nrmjax.models.llm_nrm import Switches
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 
 
 def top_k(data, cut, top, leak):
@@ -88,7 +88,7 @@ def real_abilities():
     for name in ("uncertainty-bench", "mmlu-pro"):
         data = load(name)
         (train, test), group = fixed_split(data), np.unique(data.benchmark, return_inverse=True)[1]
-        base, losses = fit_default(train, Reading(), Switches()), []
+        base, losses = fit_default(train, ObservationRule(), Switches()), []
         accuracy = [train.subset(items=group == g).accuracy for g in range(group.max() + 1)]
         for label, traits in (
             ("nothing", ()),
@@ -96,7 +96,7 @@ def real_abilities():
             ("ability, sharpness and position bias", ("theta", "sharpness", "position_bias")),
         ):
             how = {"tolerance": TOLERANCE, "max_steps": MAX_STEPS, "traits": traits}
-            values = fit_offsets(train, Reading(), base, group, **how).estimate.parameters
+            values = fit_offsets(train, ObservationRule(), base, group, **how).estimate.parameters
             model = nrmjax.LLMNRM.from_parameters(Design.of(data, group), values, base.epsilon)
             losses.append(log_loss(types.SimpleNamespace(model=model), data, test))
             pairs = zip(values["theta"] + values["offsets"].T, accuracy, strict=True)

@@ -11,9 +11,9 @@ from scipy.stats import spearmanr
 import nrmjax
 from benchmarks import common
 from benchmarks.common import SETS, fixed_split, header, load, log_loss, rms, row, run_parts
-from nrmjax.inference.default import TOLERANCE, fit_default
+from nrmjax.fitting.default import TOLERANCE, fit_default
 from nrmjax.models.llm_nrm import Switches
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 
 
 def errors(fit):
@@ -46,7 +46,9 @@ def converged():
                 "sharpness": rng.lognormal(0, 0.3, data.n_llms),
                 "position_bias": rng.normal(0, 0.3, (data.n_llms, data.n_options.max())),
             }
-            starts.append(fit_default(data, Reading(), Switches(), start=start).parameters["theta"])
+            starts.append(
+                fit_default(data, ObservationRule(), Switches(), start=start).parameters["theta"]
+            )
         llms, items = rng.permutation(data.n_llms), rng.permutation(data.n_items)
         shuffled = nrmjax.fit(data.subset(llms=llms, items=items)).theta[np.argsort(llms)]
         tight = nrmjax.fit(data, tolerance=TOLERANCE / 100)

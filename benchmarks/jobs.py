@@ -10,11 +10,11 @@ import numpy as np
 
 import nrmjax
 from benchmarks import common
-from nrmjax.data.archive import load_archive
-from nrmjax.inference.layout import Layout
-from nrmjax.inference.objective import gradient_pass
-from nrmjax.inference.packing import Rows
-from nrmjax.models.observation import Reading
+from nrmjax.data.responses import load_archive
+from nrmjax.engine.gradient import gradient_pass
+from nrmjax.engine.layout import Layout
+from nrmjax.engine.packing import Rows
+from nrmjax.models.observation import ObservationRule
 
 
 def seconds(function, repeats=1):
@@ -52,7 +52,10 @@ def passes(path):
     option = np.arange(data.probs.shape[2])
     given = values, data.probs, option == data.key[:, None], option < data.n_options[:, None]
     given, naive = jax.device_put(given), jax.jit(jax.value_and_grad(naive_loss))
-    rows, layout = Rows(simulation.truth.switches, len(option), 0.25), Layout(data, Reading())
+    rows, layout = (
+        Rows(simulation.truth.switches, len(option), 0.25),
+        Layout(data, ObservationRule()),
+    )
     llms = rows.pack(values)
     items = layout.scatter(np.stack([values["slopes"].T, values["intercepts"].T]))
     np.testing.assert_allclose(

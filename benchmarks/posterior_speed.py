@@ -22,7 +22,7 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 import nrmjax
 from benchmarks.common import header, row
 from benchmarks.posterior import some_items, timed
-from nrmjax.inference.nuts_diagnostics import bulk_ess
+from nrmjax.sampling.diagnostics import bulk_ess
 
 
 def plain(fit, warmup, draws):

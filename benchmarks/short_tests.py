@@ -16,9 +16,9 @@ from scipy.stats import kendalltau
 import nrmjax
 from benchmarks.common import SETS, header, load, row
 from benchmarks.short_tests_folds import fold, positions, splits, two_pl_order, two_pl_scores
-from nrmjax.results.bank import as_bank
 from nrmjax.results.ranks import Z95
-from nrmjax.results.scoring import Scored
+from nrmjax.scoring.bank.bank import as_bank
+from nrmjax.scoring.scores import Scored
 
 SIZES = (10, 20, 41, 100, 200, 500)
 LONGEST = 3000  # a larger bank is thinned to about this for the whole-bank score

@@ -17,7 +17,8 @@ This page and the guides hold the whole public Python interface. Modules inside 
 members that no page names, are private. For the commands, see `nrmjax COMMAND --help`.
 `python scripts/api_reference.py` builds the page from the docstrings.
 """
-_INTERNAL = {"traits", "prediction_blocks"}  # methods that other modules of the package call
+# Members that other modules of the package use.
+_INTERNAL = {"traits", "prediction_blocks", "observation_rule", "standings", "expected_correct"}
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?|\n(?=    ))+)", re.M)
 
 

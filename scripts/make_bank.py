@@ -8,7 +8,7 @@ import dataclasses
 import sys
 
 import nrmjax
-from nrmjax.results.bank_file import SHIPPED
+from nrmjax.scoring.bank.file import SHIPPED
 
 ABOUT = (
     "MMLU-Pro (Wang et al. 2024, arXiv 2406.01574), fitted to the model outputs in "

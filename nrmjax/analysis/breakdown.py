@@ -42,7 +42,7 @@ def by_benchmark(fit: Fit) -> pd.DataFrame:
     arise by chance anywhere in the table.
     """
     check_fit(fit)
-    fit._remind()
+    fit.warn_if_unconverged()
     found = breakdown(fit, survey(fit))
     cells = np.nonzero(found.count)
     table = pd.DataFrame(

@@ -12,11 +12,11 @@ from nrmjax.data.errors import InputError, NrmjaxWarning, warn
 from nrmjax.data.progress import progress_bar
 from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
-from nrmjax.models.observation import Reading
-from nrmjax.results.baselines import check_model
+from nrmjax.models.observation import ObservationRule
 from nrmjax.results.cautions import check_calibratable
 from nrmjax.results.fit import Fit
-from nrmjax.results.fitting import fit
+from nrmjax.workflows.baselines import check_model
+from nrmjax.workflows.fitting import fit
 
 METRICS = ("binary_accuracy", "binary_log_loss", "brier", "option_accuracy", "option_log_loss")
 FLOOR = 1e-9  # the least probability that is scored, so that no answer costs more than 20.7
@@ -54,7 +54,7 @@ def cross_validate(
     """
     if isinstance(model, type) or not callable(model):
         check_model(model)
-    check_calibratable(data, Reading())
+    check_calibratable(data, ObservationRule())
     fold_of, rows = cell_folds(data, folds, seed), []
     with progress_bar(progress) as tick, warnings.catch_warnings():
         warnings.simplefilter("ignore", NrmjaxWarning)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from nrmjax.analysis.auditing.miskeys import BlindCurves, blind_curves
 from nrmjax.analysis.breakdown import Breakdown, breakdown
-from nrmjax.analysis.miskeys import BlindCurves, blind_curves
 from nrmjax.analysis.survey import Survey, check_fit, survey
 from nrmjax.models.information import item_information
 from nrmjax.models.llm_nrm import LLMNRM
@@ -51,7 +51,7 @@ class Reliability:
 def reliability(fit: Fit) -> Reliability:
     """The bank's reliability, the abilities that it measures well, and whether one is enough."""
     check_fit(fit)
-    fit._remind()
+    fit.warn_if_unconverged()
     found = survey(fit)
     return assess(fit, found, breakdown(fit, found), nominal_model(fit))
 

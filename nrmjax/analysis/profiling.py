@@ -26,7 +26,7 @@ def profiles(fit: Fit) -> pd.DataFrame:
     that. `better_on` and `worse_on` name the surprises of `by_benchmark`.
     """
     check_fit(fit)
-    fit._remind()
+    fit.warn_if_unconverged()
     found = survey(fit)
     table, words = profile_table(fit, found, breakdown(fit, found))
     general = [] if fit.converged else [f"The {NOT_CONVERGED}."]

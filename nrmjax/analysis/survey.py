@@ -70,8 +70,8 @@ def check_fit(fit: Any) -> None:
 
 
 def survey(fit: Fit) -> Survey:
-    data, theta, reading = fit.responses, fit.theta, fit._reading
-    seen, width = reading.observed(data.choice), int(data.n_options.max())
+    data, theta, rule = fit.responses, fit.theta, fit.observation_rule
+    seen, width = rule.observed(data.choice), int(data.n_options.max())
     count = seen.sum(1)
     n_active = int((count > 0).sum())
     groups = ability_groups(theta, count > 0, min(max(n_active // _GROUP_SIZE, 2), _MAX_GROUPS))
@@ -85,7 +85,7 @@ def survey(fit: Fit) -> Survey:
     explained, products = 0.0, np.zeros((2, len(panel), len(panel)))
     rng = np.random.default_rng(0)
     for items, p, gate in predictions(fit):
-        votes, here = cast_votes(data, reading, items), seen.take(items, 1).astype(np.float32)
+        votes, here = cast_votes(data, rule, items), seen.take(items, 1).astype(np.float32)
         p *= here
         totals, predicted = votes.totals(groups), groups @ p
         observed[: len(p), :, items] = totals.spread(predicted)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 
 _BLOCK_ENTRIES = 2**19
 
@@ -68,7 +68,7 @@ def item_blocks(
             yield items[start : start + size], width
 
 
-def cast_votes(data: Responses, reading: Reading, items: Int[np.ndarray, " block"]) -> Votes:
+def cast_votes(data: Responses, rule: ObservationRule, items: Int[np.ndarray, " block"]) -> Votes:
     """Each LLM's answers to one block of `item_blocks`."""
     width, choice = int(data.n_options[items[0]]), data.choice.take(items, 1)
     option = np.arange(width, dtype=np.int8)[:, None, None]
@@ -78,4 +78,4 @@ def cast_votes(data: Responses, reading: Reading, items: Int[np.ndarray, " block
         placed = np.moveaxis(data.probs.take(items, 1)[:, :, :width], -1, 0).copy()
         if (plain := np.isnan(placed[0])).any():
             np.copyto(placed, choice == option, where=plain)
-    return Votes(placed, reading.wrong(choice).astype(np.float32), option == data.key[items])
+    return Votes(placed, rule.wrong(choice).astype(np.float32), option == data.key[items])

@@ -8,7 +8,7 @@ from nrmjax.cli.console import say, table
 from nrmjax.data.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from nrmjax.analysis.agreement import Agreement
+    from nrmjax.analysis.arena.agreement import Agreement
 
 _IN_A_FOLDER = ("fit.npz", "leaderboard.csv", "posterior.nc")
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _posterior(path: Path) -> Any:
-    from nrmjax.results.posterior_file import opened
+    from nrmjax.results.posterior.file import opened
 
     try:
         with opened(path) as tree:
@@ -34,7 +34,7 @@ def _posterior(path: Path) -> Any:
             "`nrmjax sample` wrote."
         ) from None
     if "format_version" in attrs:
-        from nrmjax.results.posterior import posterior_summary
+        from nrmjax.results.posterior.summary import posterior_summary
 
         if not posterior_summary(path).converged:
             warn(f"{path}: these chains did not converge, so their θ may be wrong. Sample again.")
@@ -50,10 +50,10 @@ def _scores(path: Path) -> Any:
     if path.suffix.lower() == ".nc":
         return _posterior(path)
     if path.suffix.lower() != ".npz":
-        from nrmjax.analysis.ratings import read_leaderboard
+        from nrmjax.readers.ratings import read_leaderboard
 
         return read_leaderboard(path)
-    from nrmjax.results.load import load
+    from nrmjax.results.fit import load
 
     fit = load(path)
     if not fit.converged:
@@ -94,7 +94,7 @@ def _show(result: "Agreement") -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from nrmjax.analysis.agreement import rank_agreement
+    from nrmjax.analysis.arena.agreement import rank_agreement
 
     scores = _scores(Path(args.fit))
     _show(

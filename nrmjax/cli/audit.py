@@ -41,10 +41,10 @@ def run(args: argparse.Namespace) -> None:
     saved = len(args.inputs) == 1 and _is_fit(Path(args.inputs[0]))
     data = None if saved else read_inputs(args)
     start_jax()
-    from nrmjax.analysis.auditing import audit
+    from nrmjax.analysis.auditing.items import audit
     from nrmjax.analysis.measurement import reliability
-    from nrmjax.results.fitting import fit
-    from nrmjax.results.load import load
+    from nrmjax.results.fit import load
+    from nrmjax.workflows.fitting import fit
 
     if data is None:
         result = load(args.inputs[0])
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     table = audit(result)
     table["decision"] = [earlier.get(i, "") for i in table.index]
     write_csv(table, output)
-    console.say(result._headline() + "\n")
+    console.say(result.headline() + "\n")
     _print_summary(table)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NrmjaxWarning)  # `audit` has said it already
@@ -69,8 +69,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
     """The decisions in the file that is about to be replaced, as they were written."""
-    from nrmjax.analysis.corrections import ItemIndex
-    from nrmjax.analysis.decisions import read_rows
+    from nrmjax.analysis.auditing.corrections import ItemIndex
+    from nrmjax.analysis.auditing.decisions import read_rows
 
     if not path.exists() or not path.stat().st_size:
         return {}
@@ -90,7 +90,7 @@ def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
 
 
 def _print_summary(table: "pd.DataFrame") -> None:
-    from nrmjax.analysis.auditing import FLAGS
+    from nrmjax.analysis.auditing.items import FLAGS
 
     counts = [int(table["flags"].str.contains(name, regex=False).sum()) for name in FLAGS]
     console.table(

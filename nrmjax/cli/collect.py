@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     limits = {name: settings.pop(name) for name in ("max_items", "precision") if name in settings}
     if "adaptive" in settings:
         start_jax()
-        from nrmjax.analysis.adaptive import AdaptiveTest
+        from nrmjax.scoring.adaptive import AdaptiveTest
 
         settings["adaptive"] = AdaptiveTest(settings["adaptive"], **limits)
     elif limits:

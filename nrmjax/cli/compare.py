@@ -80,7 +80,7 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
 
 
 def run(args: argparse.Namespace) -> None:
-    from nrmjax.analysis.comparison import compare
+    from nrmjax.analysis.comparing.pairs import compare
 
     only = Path(args.inputs[0]) if len(args.inputs) == 1 else None
     if args.bank:
@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
             )
         source, names = scores, scores["model"].tolist()
     elif only and _is_fit(only):
-        from nrmjax.results.load import load
+        from nrmjax.results.fit import load
 
         source = load(args.inputs[0])
         names = source.responses.models.tolist()

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from nrmjax.readers.write import suffix_of, write
+    from nrmjax.readers.tables.write import suffix_of, write
 
     target = Path(args.output)
     sources = [Path(name) for name in (*args.inputs, args.read_key_file) if name]

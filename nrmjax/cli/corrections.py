@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def run_corrected(
     data: "Responses", fit_to: Callable[["Responses"], "Fit"], args: argparse.Namespace
 ) -> None:
-    from nrmjax.analysis.corrections import DROP, apply, movements, resolve
+    from nrmjax.analysis.auditing.corrections import DROP, apply, movements, resolve
 
     decided = resolve(data, args.corrections)
     dropped = sum(verdict == DROP for verdict in decided.values())

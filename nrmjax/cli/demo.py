@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from nrmjax.models.simulation import simulate
-    from nrmjax.results.fitting import fit
+    from nrmjax.workflows.fitting import fit
 
     simulation = simulate(n_llms=16, n_items=1000, model="no-gate")
     result = fit(simulation.responses, gate=False)

@@ -51,8 +51,8 @@ def run(args: argparse.Namespace) -> None:
     check_folder(args.output)
     data = read_inputs(args)
     start_jax()
-    from nrmjax.results.fitting import fit
-    from nrmjax.results.load import load
+    from nrmjax.results.fit import load
+    from nrmjax.workflows.fitting import fit
 
     data = data.as_choices() if args.choices_only else data
     fit_to = functools.partial(

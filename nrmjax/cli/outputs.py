@@ -56,7 +56,7 @@ def publish(
                 write(stack.enter_context(atomic(Path(folder) / name)))
     for name in _OCCASIONAL.keys() - writers.keys():
         _remove_stale(Path(folder) / name)
-    console.say(fit._headline() + "\n")
+    console.say(fit.headline() + "\n")
     print_leaderboard(board)
     for topic, name in (("abilities", "verdict"), ("anchor", "summary")):
         if sentence := fit.settings.get(topic, {}).get(name):

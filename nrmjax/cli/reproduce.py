@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     check_folder(args.output)
     data = read_inputs(args)
     start_jax()
-    from nrmjax.analysis.ratings import read_name_map, read_ratings
+    from nrmjax.readers.ratings import read_name_map, read_ratings
     from nrmjax.studies.inputs import find_item, read_dates
     from nrmjax.studies.run import QUICK_FOLDS, quick_items, run_studies
     from nrmjax.studies.study import Study

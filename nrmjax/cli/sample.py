@@ -81,8 +81,8 @@ def _saved_fit(inputs: list[str]) -> Path | None:
 
 def _fit(args: argparse.Namespace) -> "Fit":
     from nrmjax.models.llm_nrm import VARIANTS
-    from nrmjax.results.fitting import fit
-    from nrmjax.results.load import load
+    from nrmjax.results.fit import load
+    from nrmjax.workflows.fitting import fit
 
     if args.model not in (None, *VARIANTS):
         raise InputError(f"Cannot sample {args.model!r}. --model is one of {', '.join(VARIANTS)}.")
@@ -107,9 +107,9 @@ def run(args: argparse.Namespace) -> None:
     check_folder(args.output)
     start_jax()
     from nrmjax.models.prior import Prior
-    from nrmjax.results import posterior_file
-    from nrmjax.results.posterior import posterior_summary
-    from nrmjax.results.sampling import check_settings, sample
+    from nrmjax.results.posterior import file as posterior_file
+    from nrmjax.results.posterior.summary import posterior_summary
+    from nrmjax.workflows.sampling import check_settings, sample
 
     settings: dict[str, Any] = {name: getattr(args, name) for name in _SETTINGS}
     check_settings(*settings.values())

@@ -69,8 +69,8 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.output, ".csv", args.inputs)
     start_jax()
     from nrmjax.data.files import write_csv
-    from nrmjax.results.bank import Bank
-    from nrmjax.results.scoring import score
+    from nrmjax.scoring.bank.bank import Bank
+    from nrmjax.scoring.scores import score
 
     bank = Bank.load(args.fit)
     rows = score(bank, read_inputs(args), observation=args.observation, fleet=args.fleet)

@@ -38,10 +38,10 @@ def run(args: argparse.Namespace) -> None:
     ):
         check_output(output, suffix, [args.fit, str(Path(args.fit) / "fit.npz")])
     start_jax()
-    from nrmjax.analysis.selection import select
-    from nrmjax.analysis.selection_export import lm_eval_samples
     from nrmjax.data.files import atomic, write_csv
-    from nrmjax.results.bank import Bank
+    from nrmjax.scoring.bank.bank import Bank
+    from nrmjax.scoring.selection.choosing import select
+    from nrmjax.scoring.selection.export import lm_eval_samples
 
     bank, around = Bank.load(args.fit), args.around
     if around is not None and around not in bank._data.models:

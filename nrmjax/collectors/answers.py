@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from nrmjax.collectors.prompts import Prompt
-from nrmjax.data.completions import MOST_MASS, mean_bound, measured, option_mass
+from nrmjax.text.completions import MOST_MASS, mean_bound, measured, option_mass
 
 
 @dataclasses.dataclass(frozen=True)

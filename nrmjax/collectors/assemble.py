@@ -7,8 +7,8 @@ import numpy as np
 
 from nrmjax.collectors.answers import Answer
 from nrmjax.collectors.questions import Question
-from nrmjax.data.replies import choice_of_text
 from nrmjax.data.responses import MISSING, UNPARSED, Responses
+from nrmjax.text.replies import choice_of_text
 
 
 def assemble(

@@ -16,11 +16,11 @@ from nrmjax.collectors.journal import journal_path, open_journal
 from nrmjax.collectors.local import DTYPES, LocalModel
 from nrmjax.collectors.questions import Question, read_questions, restrict
 from nrmjax.collectors.session import AdaptiveTest, Session
-from nrmjax.data.completions import option_of_token
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.files import PathLike
 from nrmjax.data.progress import progress_bar
 from nrmjax.data.responses import UNPARSED, Responses
+from nrmjax.text.completions import option_of_token
 
 _SCORING = {"logprobs": "letter", "choices": "generated"}
 

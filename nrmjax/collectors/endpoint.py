@@ -11,10 +11,10 @@ from typing import Any
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError, from_top_tokens
 from nrmjax.collectors.client import Client, EndpointError, RejectedError
 from nrmjax.collectors.prompts import Prompt
-from nrmjax.data.completions import SENTINEL, text_of, tokens_of
 from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.replies import choice_of_text
 from nrmjax.data.responses import UNPARSED
+from nrmjax.text.completions import SENTINEL, text_of, tokens_of
+from nrmjax.text.replies import choice_of_text
 
 ROUTES = {"chat": "chat/completions", "completions": "completions"}
 MIN_PROBE_MASS = 0.01

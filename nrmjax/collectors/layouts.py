@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nrmjax.data.errors import InputError, some
-from nrmjax.data.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns, parse_list
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import LETTERS
+from nrmjax.text.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns, parse_list
 
 
 def as_text(value: Any) -> str:

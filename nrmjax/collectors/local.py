@@ -10,9 +10,9 @@ from typing import Any
 
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError
 from nrmjax.collectors.prompts import Prompt
-from nrmjax.data.completions import option_of_token
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
+from nrmjax.text.completions import option_of_token
 
 DTYPES = ("float32", "bfloat16", "float16")
 

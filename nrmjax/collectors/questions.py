@@ -12,7 +12,7 @@ from nrmjax.collectors.layouts import first_filled, is_mmlu_pro, question_and_op
 from nrmjax.collectors.records import Records, read_records
 from nrmjax.data.content import content_hash
 from nrmjax.data.errors import InputError, some
-from nrmjax.data.fields import QUESTIONS
+from nrmjax.text.fields import QUESTIONS
 
 _ID = ("item", "id", "item_id", "question_id", "qid")
 _BENCHMARK = ("benchmark", "category", "subject", "task")

@@ -1,47 +1,43 @@
-"""The responses archive: `Responses` as one `.npz` file. docs/formats.md has the layout."""
+"""The responses archive: the fields of `Responses` as the arrays of one `.npz` file.
 
-from typing import IO, Any
+docs/formats.md has the layout.
+"""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from nrmjax.data import checks
+from nrmjax.data.checks import MISSING, WRONG
 from nrmjax.data.errors import InputError
-from nrmjax.data.files import PathLike
 from nrmjax.data.limits import check_size
-from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
-from nrmjax.data.responses import CELL_ARRAYS, MISSING, WRONG, Responses
+from nrmjax.data.npz import Arrays, as_json
 
-FORMAT_VERSION = 1
-_LABELS = ("models", "items", "benchmark", "n_options", "positional")
+FORMAT_VERSION = 2
+CELL_ARRAYS = ("probs", "letter_mass", "unreported", "bound", "n_samples", "partial")
+ITEM_ARRAYS = ("items", "benchmark", "n_options", "key", "positional", "scored")
 
 
-def archive_arrays(data: Responses) -> dict[str, Any]:
-    wrong = data.choice == WRONG
-    choice = np.where(wrong, np.int8(MISSING), data.choice)
-    probs_say_all = data.probs is not None and (data.has_probs | (choice == MISSING)).all()
+def to_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 2 adds scored items. Responses without any are written as version 1."""
+    wrong, probs = fields["choice"] == WRONG, fields["probs"]
+    choice = np.where(wrong, np.int8(MISSING), fields["choice"])
+    probs_say_all = probs is not None and (~np.isnan(probs[:, :, 0]) | (choice == MISSING)).all()
+    scored = fields["scored"].any()
     return {
-        "format_version": FORMAT_VERSION,
-        **{name: getattr(data, name) for name in (*_LABELS, "key", *CELL_ARRAYS)},
+        "format_version": FORMAT_VERSION if scored else 1,
+        **{name: fields[name] for name in ("models", *ITEM_ARRAYS, *CELL_ARRAYS)},
+        "scored": fields["scored"] if scored else None,
         "choice": None if probs_say_all else choice,
         "wrong": wrong if wrong.any() else None,
-        "item_info": as_json(dict(data.item_info)) if data.item_info else None,
-        "runs": as_json(data.runs) if data.runs else None,
+        "item_info": as_json(dict(fields["item_info"])) if fields["item_info"] else None,
+        "runs": as_json(fields["runs"]) if fields["runs"] else None,
     }
 
 
-def save_archive(data: Responses, path: PathLike) -> None:
-    write_npz(path, archive_arrays(data))
-
-
-def load_archive(source: PathLike | IO[bytes], name: str | None = None) -> Responses:
-    with open_npz(source, name) as arrays:
-        if "fit" in arrays:
-            raise InputError("this is a saved fit, not responses. Give the logs it was made from.")
-        arrays.check_version(FORMAT_VERSION)
-        return read_archive(arrays)
-
-
-def read_archive(arrays: Arrays) -> Responses:
+def to_fields(arrays: Arrays) -> dict[str, Any]:
+    """The arguments of `Responses.from_arrays`."""
     for matrix in ("probs", "choice"):
         if matrix in arrays and len(shape := arrays.shape(matrix)) in (2, 3):
             check_size(*shape)
@@ -59,11 +55,5 @@ def read_archive(arrays: Arrays) -> Responses:
         and all(isinstance(run, dict) for run in runs)
     ):
         raise InputError("its item_info or runs is malformed. Write the file again.")
-    return Responses.from_arrays(
-        key=arrays["key"],
-        choice=choice,
-        item_info=info,
-        runs=runs,
-        copy=False,
-        **{name: arrays.get(name) for name in (*_LABELS, *CELL_ARRAYS)},
-    )
+    fields = {name: arrays.get(name) for name in ("models", *ITEM_ARRAYS, *CELL_ARRAYS)}
+    return fields | {"key": arrays["key"], "choice": choice, "item_info": info, "runs": runs}

@@ -171,3 +171,30 @@ def probabilities(
         total[total == 0] = np.nan
         clean[j] = row[:, :width] / total[:, None]
     return clean, empty
+
+
+def scores(
+    scored: Bool[np.ndarray, " i"],
+    partial: Float32[np.ndarray, "j i"] | None,
+    choice: Int8[np.ndarray, "j i"],
+    key: np.ndarray,
+    n_options: np.ndarray,
+    place: Place,
+) -> Float32[np.ndarray, "j i"] | None:
+    """The scores strictly between 0 and 1, if any. `choice` is set to whichever is nearer."""
+    if (bad := scored & ((key != 0) | (n_options != 2))).any():
+        raise InputError(f"{place(int(bad.argmax()))} is scored: give it key 0 and n_options 2.")
+    if scored.any():
+        choice[(choice == WRONG) & scored] = 1
+    if partial is None:
+        return None
+    given = ~np.isnan(partial)
+    if (bad := given & ~(scored & (partial >= 0) & (partial <= 1))).any():
+        j, i = np.argwhere(bad)[0]
+        raise InputError(
+            f"partial is {partial[j, i]:g} for {place(i, j)}. It must be from 0 to 1 on a scored "
+            "item, and NaN on any other."
+        )
+    choice[given] = partial[given] < 0.5
+    between = (partial > 0) & (partial < 1)
+    return np.where(between, partial, np.float32(np.nan)) if between.any() else None

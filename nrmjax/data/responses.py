@@ -1,22 +1,23 @@
 """What a fleet of LLMs answered on a bank of items."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence, Set
+from typing import IO, Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Float32, Int8, Int16, Shaped
+from jaxtyping import Bool, Float, Float32, Int, Int8, Int16, Shaped
 
-from nrmjax.data import checks
+from nrmjax.data import archive, checks
+from nrmjax.data.archive import CELL_ARRAYS, ITEM_ARRAYS
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
-from nrmjax.data.errors import InputError, warn
+from nrmjax.data.errors import InputError, position, warn
 from nrmjax.data.files import PathLike
 from nrmjax.data.limits import check_size
+from nrmjax.data.npz import open_npz, write_npz
 
-__all__ = ["CELL_ARRAYS", "LETTERS", "MISSING", "UNPARSED", "WRONG", "Responses"]
+__all__ = ["CELL_ARRAYS", "LETTERS", "MISSING", "UNPARSED", "WRONG", "Responses", "load_archive"]
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-CELL_ARRAYS = ("probs", "letter_mass", "unreported", "bound", "n_samples")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +39,12 @@ class Responses:
         bound: The most probability that the unreported options can have held, on average.
         n_samples: Where `probs` are frequencies, the number of sampled answers; otherwise 0.
         item_info: Lists with one entry per item, None where unknown: `question`, `options`,
-            `hash` (of the content), `source_task` and `source_id`.
+            `hash` (of the content), `source_task`, `source_id`, `category` (the task's own) and
+            `cluster` (items with the same one, such as a shared passage, count as one unit).
         runs: One dictionary per evaluation run: `model`, `benchmark` and its protocol.
+        scored: True for items that have no options, and whose answers are only scored. They are
+            held as two options with key 0: choice 0 is right, and 1 is wrong.
+        partial: The score of answers to such items that lie between 0 and 1; NaN elsewhere.
     """
 
     models: Shaped[np.ndarray, " llms"]
@@ -56,6 +61,14 @@ class Responses:
     n_samples: Int16[np.ndarray, "llms items"] | None = None
     item_info: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     runs: tuple[Mapping[str, Any], ...] = ()
+    scored: Bool[np.ndarray, " items"] = dataclasses.field(
+        default_factory=lambda: np.zeros(0, bool)
+    )
+    partial: Float32[np.ndarray, "llms items"] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.scored.size:
+            object.__setattr__(self, "scored", np.zeros(len(self.items), bool))
 
     @classmethod
     def from_arrays(
@@ -75,6 +88,8 @@ class Responses:
         n_samples: Any = None,
         item_info: Mapping[str, Sequence[Any]] | None = None,
         runs: Sequence[Mapping[str, Any]] = (),
+        scored: Any = None,
+        partial: Any = None,
         copy: bool = True,
     ) -> Self:
         """Check arrays and build `Responses` from them. The arguments are the attributes.
@@ -121,6 +136,11 @@ class Responses:
         def optional(name: str, value: Any, dtype: type, shape: tuple[int, ...]) -> Any:
             return None if value is None else checks.array(name, value, shape).astype(dtype)
 
+        scored = optional(
+            "scored", np.zeros(n_items) if scored is None else scored, bool, key.shape
+        )
+        partial = optional("partial", partial, np.float32, shape)
+        partial = checks.scores(scored, partial, choice, key, n_options, place)
         if positional is None:
             positional = np.ones(n_items, bool)
         for name, column in (item_info or {}).items():
@@ -132,7 +152,7 @@ class Responses:
             n_options=n_options.astype(np.int16),
             key=key.astype(np.int16),
             choice=choice,
-            positional=optional("positional", positional, bool, (n_items,)),
+            positional=optional("positional", positional, bool, (n_items,)) & ~scored,
             probs=probs,
             letter_mass=optional("letter_mass", letter_mass, np.float32, shape),
             unreported=optional("unreported", unreported, bool, (*shape, int(n_options.max()))),
@@ -140,6 +160,8 @@ class Responses:
             n_samples=optional("n_samples", n_samples, np.int16, shape),
             item_info={name: tuple(column) for name, column in (item_info or {}).items()},
             runs=tuple(dict(run) for run in runs),
+            scored=scored,
+            partial=partial,
         )
 
     @property
@@ -161,6 +183,24 @@ class Responses:
         return self.choice == self.key.astype(np.int8)
 
     @property
+    def credit(self) -> Float32[np.ndarray, "llms items"]:
+        """Each answer's score: 1 if right, 0 if not, and in between where `partial` says so."""
+        right = self.correct.astype(np.float32)
+        return (
+            right if self.partial is None else np.where(np.isnan(self.partial), right, self.partial)
+        )
+
+    @property
+    def clusters(self) -> Int[np.ndarray, " items"]:
+        """Each item's independent unit, numbered from 0 in order of appearance."""
+        if "cluster" not in self.item_info:
+            return np.arange(self.n_items)
+        numbers: dict[Any, int] = {}
+        names = zip(self.benchmark.tolist(), self.item_info["cluster"], strict=True)
+        units = (i if name is None else (task, str(name)) for i, (task, name) in enumerate(names))
+        return np.array([numbers.setdefault(unit, len(numbers)) for unit in units])
+
+    @property
     def has_probs(self) -> Bool[np.ndarray, "llms items"]:
         """Cells that hold a probability vector."""
         if self.probs is None:
@@ -169,17 +209,17 @@ class Responses:
 
     @property
     def accuracy(self) -> Float[np.ndarray, " llms"]:
-        """Each LLM's share of answered items whose top option is the key; NaN if it has none."""
+        """Each LLM's mean `credit` on the items that it answered; NaN if it has none."""
         count = self.answered.sum(1)
-        return self.correct.sum(1) / np.where(count > 0, count, np.nan)
+        return self.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan)
 
     def subset(self, *, llms: Any = None, items: Any = None, cells: Any = None) -> Self:
         """Keep some LLMs and items, in the order given: positions, a slice or a boolean mask.
 
-        `cells` is a boolean mask over the whole matrix; cells outside it become missing.
+        LLMs may also be given by name, and items by id. `cells` is a boolean mask over the whole
+        matrix; cells outside it become missing.
         """
-        rows = np.arange(self.n_llms)[slice(None) if llms is None else llms]
-        columns = np.arange(self.n_items)[slice(None) if items is None else items]
+        rows, columns = _chosen(self.models, llms, "LLM"), _chosen(self.items, items, "item")
         if rows.size == 0 or columns.size == 0:
             raise InputError("The subset is empty. Keep at least one LLM and one item.")
         grid, width = np.ix_(rows, columns), int(self.n_options[columns].max())
@@ -194,7 +234,7 @@ class Responses:
                 values[hidden] = MISSING if name == "choice" else blank
         if "probs" in arrays and np.isnan(arrays["probs"][:, :, 0]).all():
             arrays["probs"] = None
-        for name in ("items", "benchmark", "n_options", "key", "positional"):
+        for name in ITEM_ARRAYS:
             arrays[name] = getattr(self, name)[columns]
         kept = set(self.models[rows].tolist())
         return dataclasses.replace(
@@ -207,13 +247,11 @@ class Responses:
 
     def as_choices(self) -> Self:
         """The same responses with every probability vector reduced to its top option."""
-        return dataclasses.replace(self, **dict.fromkeys(CELL_ARRAYS))
+        return dataclasses.replace(self, **dict.fromkeys(CELL_ARRAYS) | {"partial": self.partial})
 
     def save(self, path: PathLike) -> None:
         """Write a responses archive (`.npz`), atomically. `nrmjax.read` opens it."""
-        from nrmjax.data.archive import save_archive
-
-        save_archive(self, path)
+        write_npz(path, archive.to_arrays(vars(self)))
 
     def __repr__(self) -> str:
         vectors, answered = self.has_probs.sum(), self.answered.sum()
@@ -224,6 +262,38 @@ class Responses:
             f"Responses({self.n_llms:,} LLMs × {self.n_items:,} items, {kind}, "
             f"{answered / self.choice.size:.1%} answered)"
         )
+
+
+def load_archive(source: PathLike | IO[bytes], name: str | None = None) -> Responses:
+    with open_npz(source, name) as arrays:
+        if "fit" in arrays:
+            raise InputError("this is a saved fit, not responses. Give the logs it was made from.")
+        arrays.check_version(archive.FORMAT_VERSION)
+        return Responses.from_arrays(**archive.to_fields(arrays), copy=False)
+
+
+def _chosen(names: np.ndarray, wanted: Any, what: str) -> np.ndarray:
+    """The positions that an argument of `subset` stands for."""
+    everything = np.arange(len(names))
+    if wanted is None or isinstance(wanted, slice):
+        return everything[wanted or slice(None)]
+    wanted = np.atleast_1d(list(wanted) if isinstance(wanted, Set) else wanted)
+    if wanted.size == 0:
+        return everything[:0]
+    if all(isinstance(x, str) for x in wanted.flat):
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(names.tolist()):
+            places.setdefault(name, []).append(place)
+        for name in set(wanted.tolist()) - set(places):
+            position(list(places), name, what)
+        return np.concatenate([places[name] for name in wanted.tolist()])
+    try:
+        return everything[wanted]
+    except IndexError as error:
+        raise InputError(
+            f"Cannot choose these {what}s ({error}). Give names, positions from 0 to "
+            f"{len(names) - 1}, or one boolean for each."
+        ) from None
 
 
 def _matrix_shape(probs: np.ndarray | None, choice: np.ndarray | None) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.models.equations import option_masks
-from nrmjax.models.observation import Reading, cell_log_likelihood, gather_cells, observe
+from nrmjax.models.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
 
 # Responses are constants to JAX, so they can be passed straight to transformed functions.
 jax.tree_util.register_static(Responses)
@@ -93,6 +93,6 @@ def log_likelihood(
             f"{width}. Give the responses that it was made for."
         )
     is_key, exists = Design.of(data).masks(width)
-    cells = gather_cells(data, Reading())
+    cells = gather_cells(data, ObservationRule())
     seen = observe(cells, is_key[:, None], exists[:, None], probability_weight)
     return cell_log_likelihood(log_probs, seen).sum()

@@ -41,7 +41,7 @@ class Cells(NamedTuple):
     unreported: Bool[Any, "options *cells"] | None = None
 
 
-class Reading(NamedTuple):
+class ObservationRule(NamedTuple):
     """How responses become observations.
 
     Attributes:
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
     unparsed: Literal["omit", "wrong"] = "omit"
     censored: bool = True
 
-    def check(self) -> "Reading":
+    def check(self) -> "ObservationRule":
         if self.unparsed not in ("omit", "wrong"):
             raise InputError(f"unparsed must be 'omit' or 'wrong', not {self.unparsed!r}.")
         return self
@@ -68,7 +68,7 @@ class Reading(NamedTuple):
 
 def gather_cells(
     data: Responses,
-    reading: Reading,
+    rule: ObservationRule,
     items: Any = slice(None),
     width: int | None = None,
     *,
@@ -76,7 +76,7 @@ def gather_cells(
 ) -> Cells:
     """NumPy cells of shape ([options,] llms, items) for some items and their first options."""
     choice = data.choice[:, items]
-    wrong = reading.wrong(choice)
+    wrong = rule.wrong(choice)
     if not (wrong.any() if with_wrong is None else with_wrong):
         wrong = None
     if data.probs is None:
@@ -89,7 +89,7 @@ def gather_cells(
         samples = data.n_samples[:, items]
         worth = np.where(samples > 0, np.minimum(worth, samples), worth).astype(np.uint8)
     unreported = None
-    if reading.censored and data.unreported is not None and data.letter_mass is not None:
+    if rule.censored and data.unreported is not None and data.letter_mass is not None:
         unreported = np.moveaxis(data.unreported[:, items, :width], -1, 0) & is_vector
         mass = np.clip(np.nan_to_num(data.letter_mass[:, items], nan=1), 1e-30, 1)
         bound = 1 if data.bound is None else np.nan_to_num(data.bound[:, items], nan=1)

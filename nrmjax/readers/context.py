@@ -10,7 +10,7 @@ from nrmjax.readers.account import Account
 from nrmjax.readers.record import Item
 
 if TYPE_CHECKING:
-    from nrmjax.readers.keys import Keys
+    from nrmjax.readers.tables.keys import Keys
 
 ALLOWED = {
     "reading": ("auto", "raw", "normalized", "choice"),

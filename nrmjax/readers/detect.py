@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nrmjax.data.errors import InputError
-from nrmjax.readers import chat, helm, inspect_ai, jsonio, lighteval, lmeval, mmlu_pro
-from nrmjax.readers.columns import known_names
 from nrmjax.readers.context import Context
-from nrmjax.readers.parquet import open_parquet
+from nrmjax.readers.formats import chat, helm, inspect_ai, lighteval, mmlu_pro
+from nrmjax.readers.formats.lmeval import samples
 from nrmjax.readers.record import UNKNOWN, Record, Skip
-from nrmjax.readers.sources import Source, encoding_of, open_zip
+from nrmjax.readers.tables.columns import known_names
+from nrmjax.text import jsonio
+from nrmjax.text.parquet import open_parquet
+from nrmjax.text.sources import Source, encoding_of, open_zip
 
 # A new log format is a module with a reader, an entry here, and a test below.
 LOGS: dict[str, tuple[str, Callable[[Source, Context], Iterator[Record]]]] = {
-    "lmeval": ("lm-eval", lmeval.read_samples),
-    "lmeval tasks": ("lm-eval", lmeval.read_tasks),
+    "lmeval": ("lm-eval", samples.read_samples),
+    "lmeval tasks": ("lm-eval", samples.read_tasks),
     "inspect": ("Inspect", inspect_ai.read_json),
     "inspect zip": ("Inspect", inspect_ai.read_eval),
     "lighteval": ("lighteval", lighteval.read_details),
@@ -37,7 +39,7 @@ class Companion(Skip):
 
 def detect(source: Source, context: Context) -> str:
     head = source.head(_HEAD)
-    if lmeval.is_sample(jsonio.first_line(head)):  # the commonest by far, so found quickly
+    if samples.is_sample(jsonio.first_line(head)):  # the commonest by far, so found quickly
         return "lmeval"
     text = head.decode(encoding_of(head), "replace").lstrip()
     meant = source.path.suffix.lower() in _DATA
@@ -103,7 +105,7 @@ def _json(source: Source, context: Context) -> str:
             if walk.peek() == "[":
                 values = walk.elements()
                 row[key] = [next(values, None)]
-                if lmeval.is_sample(row[key][0]):
+                if samples.is_sample(row[key][0]):
                     return "lmeval tasks"
                 for _ in values:
                     pass
@@ -122,7 +124,7 @@ def _record(row: Any, context: Context) -> str:
     if not isinstance(row, dict):
         raise Skip(UNKNOWN)
     for kind, test in (
-        ("lmeval", lmeval.is_sample),
+        ("lmeval", samples.is_sample),
         ("mmlu-pro", mmlu_pro.is_prediction),
         ("chat", chat.is_response),
     ):

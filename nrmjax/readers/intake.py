@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nrmjax.data.archive import load_archive
 from nrmjax.data.errors import InputError
-from nrmjax.data.responses import Responses
+from nrmjax.data.responses import Responses, load_archive
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
 from nrmjax.readers.detect import LOGS, TABLES, Companion, detect
 from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.sheet import Sheet, gather
-from nrmjax.readers.sources import Disk, Source, open_zip
+from nrmjax.text.sources import Disk, Source, open_zip
 
 _MALFORMED = (
     *(KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError),
@@ -43,9 +42,8 @@ def _located(source: Source) -> Iterator[None]:
 
 def _tables() -> Any:
     """The table readers, imported on first use: Arrow is slow to load, and logs do without it."""
-    from nrmjax.readers import tables
 
-    return tables
+    return layouts
 
 
 def _is_frame(value: Any) -> bool:

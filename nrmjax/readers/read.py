@@ -6,11 +6,10 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from nrmjax.data.archive import load_archive
 from nrmjax.data.errors import InputError
-from nrmjax.data.responses import Responses
-from nrmjax.readers.columns import check_roles
+from nrmjax.data.responses import Responses, load_archive
 from nrmjax.readers.context import Context
+from nrmjax.readers.tables.columns import check_roles
 
 
 def read(
@@ -58,8 +57,8 @@ def read(
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
     data = _whole(given[0], context) if len(given) == 1 and not rename else None
     if data is None:
-        from nrmjax.readers.assemble import assemble
         from nrmjax.readers.intake import Intake
+        from nrmjax.readers.merge.assemble import assemble
 
         intake = Intake(context)
         if key_file is not None:

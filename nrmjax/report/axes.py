@@ -49,7 +49,7 @@ def finish(ax: "Axes", title: str, fit: Fit, posterior: Any = None) -> "Axes":
 
 
 def summary(posterior: Any) -> Any:
-    from nrmjax.results.posterior import PosteriorSummary, posterior_summary
+    from nrmjax.results.posterior.summary import PosteriorSummary, posterior_summary
 
     return posterior if isinstance(posterior, PosteriorSummary) else posterior_summary(posterior)
 
@@ -57,7 +57,7 @@ def summary(posterior: Any) -> Any:
 def leaderboard(fit: Fit, posterior: Any) -> pd.DataFrame:
     """The fit's leaderboard, or the posterior's, which must be of the same LLMs."""
     if posterior is None:
-        return fit._leaderboard
+        return fit.standings
     board = posterior.leaderboard()
     if odd := set(board["model"]) ^ set(fit.responses.models.tolist()):
         raise InputError(
@@ -71,11 +71,11 @@ def item_draws(
     fit: Fit, posterior: Any, most: int, item: int | slice = slice(None)
 ) -> Float[np.ndarray, "draws 2 *items options"]:
     """Evenly spaced draws of the slopes and the intercepts."""
-    from nrmjax.results import posterior_groups
+    from nrmjax.results.posterior.groups import item_draws, item_labels
 
     data, groups = fit.responses, posterior._groups
-    draws, keys = posterior_groups.item_draws(groups), groups["constant_data"]["key"]
-    same = np.array_equal(draws["item"], posterior_groups.item_labels(data))
+    draws, keys = item_draws(groups), groups["constant_data"]["key"]
+    same = np.array_equal(draws["item"], item_labels(data))
     if not (same and np.array_equal(keys, data.key)):
         raise InputError(
             "The posterior and the fit are of different items or keys. Give the result of "

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 import nrmjax
-from nrmjax.analysis.auditing import FLAGS, audit_table, shortened
+from nrmjax.analysis.auditing.duplicates import item_text
+from nrmjax.analysis.auditing.items import FLAGS, audit_table, shortened
+from nrmjax.analysis.auditing.miskeys import blind_curves
 from nrmjax.analysis.breakdown import Breakdown, breakdown
-from nrmjax.analysis.duplicates import item_text
 from nrmjax.analysis.measurement import Reliability, assess, dimension_grade, nominal_model
-from nrmjax.analysis.miskeys import blind_curves
 from nrmjax.analysis.profiling import profile_table
 from nrmjax.analysis.survey import Survey, survey
 from nrmjax.data.responses import LETTERS, UNPARSED, WRONG
@@ -28,14 +28,14 @@ _BOARD += ("expected_accuracy", "n_items", "n_unparsed")
 
 def content(fit: Fit, *, public: bool) -> dict[str, Any]:
     data, found = fit.responses, survey(fit)
-    order = pd.Index(data.models).get_indexer(fit._leaderboard["model"].to_numpy())
+    order = pd.Index(data.models).get_indexer(fit.standings["model"].to_numpy())
     results, curves = breakdown(fit, found), blind_curves(data, fit.theta)
     model = nominal_model(fit, curves)
     bank = assess(fit, found, results, model)
     table = audit_table(fit, data, fit.theta, curves, found)
     flagged = {name: table["flags"].str.contains(name, regex=False).to_numpy() for name in FLAGS}
     return {
-        "headline": fit._headline(),
+        "headline": fit.headline(),
         "converged": bool(fit.converged),
         "refitted": model is not fit.model,
         "n_items": data.n_items,
@@ -64,7 +64,7 @@ def _finite(value: float) -> float | None:
 
 
 def _llms(fit: Fit, found: Survey, results: Breakdown, order: np.ndarray) -> dict[str, Any]:
-    board, (table, words) = fit._leaderboard, profile_table(fit, found, results)
+    board, (table, words) = fit.standings, profile_table(fit, found, results)
     bias = table.filter(regex="^bias_").to_numpy(float)[order]
     flags = [[flag for flag in text.split("; ") if flag] for text in board["flags"]]
     for names, aberrant in zip(flags, table["aberrant"].to_numpy()[order], strict=True):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nrmjax.analysis.breakdown import breakdown
-from nrmjax.analysis.comparison import position
 from nrmjax.analysis.survey import check_fit, survey
+from nrmjax.data.errors import position
 from nrmjax.report import axes as common
 from nrmjax.report.axes import BLUE, GREY, LITERAL, WARM
 from nrmjax.results.fit import Fit

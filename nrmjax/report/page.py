@@ -32,8 +32,8 @@ def write_report(fit: Fit, path: PathLike, *, public: bool = False) -> None:
     data = json.dumps(content(fit, public=public), default=_packed, separators=(",", ":"))
     page = string.Template(_asset("page.html")).substitute(
         title=html.escape(f"{fit.responses.n_llms:,} LLMs on {fit.responses.n_items:,} items"),
-        headline=html.escape(fit._headline()),
-        plain=leaderboard_html(fit._leaderboard.head(_PLAIN_ROWS)),
+        headline=html.escape(fit.headline()),
+        plain=leaderboard_html(fit.standings.head(_PLAIN_ROWS)),
         style=_asset("page.css"),
         data=data.replace("<", "\\u003c"),
         script="\n".join(map(_asset, _SCRIPTS)),

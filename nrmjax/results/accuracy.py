@@ -11,16 +11,16 @@ from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 
 _CALIBRATION_ITEMS = 3000
 
 
 def expected_correct(
-    model: Model, data: Responses, reading: Reading
+    model: Model, data: Responses, rule: ObservationRule
 ) -> Float[np.ndarray, "llms benchmarks"]:
     """Right answers to expect on each benchmark, in the order of `np.unique(data.benchmark)`."""
-    seen, right = reading.observed(data.choice), data.correct
+    seen, right = rule.observed(data.choice), data.correct
     group = np.unique(data.benchmark, return_inverse=True)[1]
     if seen.all():
         return np.stack([np.bincount(group, row) for row in right])

@@ -6,8 +6,8 @@ import numpy as np
 
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import Responses
-from nrmjax.inference.tally import Tally
-from nrmjax.models.observation import Reading
+from nrmjax.fitting.tally import Tally
+from nrmjax.models.observation import ObservationRule
 
 MIN_LLMS = 3
 _FEW_LLMS = 10
@@ -29,13 +29,13 @@ class Cautions:
             self.flags.setdefault(name, []).append(flag)
 
 
-def check_calibratable(data: Responses, reading: Reading) -> None:
+def check_calibratable(data: Responses, rule: ObservationRule) -> None:
     if not isinstance(data, Responses):
         raise InputError(
             f"Expected Responses, not {type(data).__name__}. Make them with nrmjax.read or "
             "Responses.from_arrays."
         )
-    seen = reading.observed(data.choice)
+    seen = rule.observed(data.choice)
     active = seen.any(1)
     if active.sum() < MIN_LLMS:
         raise InputError(
@@ -60,8 +60,8 @@ def check_calibratable(data: Responses, reading: Reading) -> None:
         )
 
 
-def before_fitting(data: Responses, reading: Reading, tally: Tally) -> Cautions:
-    found, seen = Cautions(data.models), reading.observed(data.choice)
+def before_fitting(data: Responses, rule: ObservationRule, tally: Tally) -> Cautions:
+    found, seen = Cautions(data.models), rule.observed(data.choice)
     count, per_item, right = tally.count, seen.sum(0), data.correct.sum(1)
     if (count > 0).sum() < _FEW_LLMS:
         found.notes.append(

@@ -2,30 +2,27 @@
 
 import html
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from nrmjax.results.fit import Fit
+import pandas as pd
 
 _MAX_ROWS = 30
 _HEADER = ("rank", "range", "model", "θ", "95% interval", "accuracy", "items", "flags")
 
 
-def fit_html(fit: "Fit") -> str:
+def fit_html(headline: str, board: pd.DataFrame, notes: Sequence[str]) -> str:
     """The headline, the top of the leaderboard and the notes."""
-    board, notes = fit._leaderboard, list(fit.notes)
     if len(board) > _MAX_ROWS:
-        notes.insert(0, f"{len(board) - _MAX_ROWS:,} more LLMs are in .leaderboard().")
+        notes = [f"{len(board) - _MAX_ROWS:,} more LLMs are in .leaderboard().", *notes]
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_text(fit._headline())}</b></p>'
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_text(headline)}</b></p>'
         f"{leaderboard_html(board.head(_MAX_ROWS))}"
         f"{''.join(f'<p>{_text(note)}</p>' for note in notes)}</div>"
     )
 
 
-def leaderboard_html(board: "pd.DataFrame") -> str:
+def leaderboard_html(board: pd.DataFrame) -> str:
     records = board.astype({"rank_low": float, "rank_high": float}).to_dict("records")
     rows = "".join(_row("td", _cells(row)) for row in records)
     return f"<table><thead>{_row('th', _HEADER)}</thead><tbody>{rows}</tbody></table>"

@@ -1,26 +1,32 @@
-"""A fitted model, with names."""
+"""A fitted model, with names, and its file. docs/formats.md has the file's layout."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Float32
 
+from nrmjax.data import archive, checks
 from nrmjax.data.errors import InputError, warn
 from nrmjax.data.files import PathLike
+from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
 from nrmjax.models.base import Model
 from nrmjax.models.llm_nrm import LLMNRM
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.results.accuracy import expected_correct
 from nrmjax.results.display import fit_html
 from nrmjax.results.ranks import Z95, rank_intervals, ranks
+from nrmjax.results.stored import restore_model, store_model
 
 NOT_CONVERGED = "fit did not converge"
+FORMAT_VERSION = 2
+_UNCERTAINTY = ("theta_covariance", "item_variance", "offset_variance")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,8 +71,8 @@ class Fit:
         `accuracy` is over the answered items; `expected_accuracy` is over the whole bank, with the
         model's predictions for the rest.
         """
-        self._remind()
-        return self._leaderboard.copy()
+        self.warn_if_unconverged()
+        return self.standings.copy()
 
     def items(self) -> pd.DataFrame:
         """One row per item, in the order of the responses.
@@ -74,9 +80,9 @@ class Fit:
         `difficulty` is Eq. 10. `discrimination` is how fast the key's log-odds rise with θ, at
         θ = 0. `a_A`, `c_A`, … are the slopes and intercepts of the options.
         """
-        self._remind()
+        self.warn_if_unconverged()
         data = self.responses
-        count = self._reading.observed(data.choice).sum(0)
+        count = self.observation_rule.observed(data.choice).sum(0)
         columns: dict[str, Any] = {
             "item": data.items,
             "benchmark": data.benchmark,
@@ -105,10 +111,10 @@ class Fit:
         if not isinstance(model, LLMNRM) or model.offsets is None or self.offset_variance is None:
             raise InputError("This fit has one ability. Fit again with abilities='benchmark'.")
         assert model.design.group is not None
-        self._remind()
+        self.warn_if_unconverged()
         names, offset = self.settings["abilities"]["groups"], np.asarray(model.offsets, float)
         ability, (offset_error, error) = self.theta[:, None] + offset, np.sqrt(self.offset_variance)
-        seen = self._reading.observed(data.choice)
+        seen = self.observation_rule.observed(data.choice)
         columns = {
             "model": np.repeat(data.models, len(names)),
             "group": np.tile(names, data.n_llms),
@@ -133,18 +139,27 @@ class Fit:
 
     def save(self, path: PathLike) -> None:
         """Write the fit to one `.npz` file, atomically. `nrmjax.load` opens it."""
-        from nrmjax.results.load import save
+        about, parameters = store_model(self.model, self.prior)
+        about |= {"converged": self.converged, "notes": self.notes}
+        about |= {"settings": dict(self.settings), "flags": dict(self.flags)}
+        arrays = archive.to_arrays(vars(self.responses)) | parameters | {"fit": as_json(about)}
+        if self.responses.probs is not None:
+            arrays["probs"] = self.responses.probs.astype(np.float16)
+            arrays["top_option"] = self.responses.choice  # rounding can make ties
+        write_npz(path, arrays | {name: getattr(self, name) for name in _UNCERTAINTY})
 
-        save(self, path)
+    # What follows serves the rest of the package, and is not public.
 
     @property
-    def _reading(self) -> Reading:
-        return Reading(self.settings.get("unparsed", "omit"), self.settings.get("censored", True))
+    def observation_rule(self) -> ObservationRule:
+        return ObservationRule(
+            self.settings.get("unparsed", "omit"), self.settings.get("censored", True)
+        )
 
     @functools.cached_property
-    def _leaderboard(self) -> pd.DataFrame:
+    def standings(self) -> pd.DataFrame:
         data, theta, covariance = self.responses, self.theta, self.theta_covariance
-        count = self._reading.observed(data.choice).sum(1)
+        count = self.observation_rule.observed(data.choice).sum(1)
         if covariance is None:
             error = np.full(data.n_llms, np.nan)
             low = high = pd.array(error, dtype="Int64")
@@ -163,7 +178,7 @@ class Fit:
                 "theta_low": theta - Z95 * error,
                 "theta_high": theta + Z95 * error,
                 "accuracy": data.correct.sum(1) / np.where(count > 0, count, np.nan),
-                "expected_accuracy": self._expected_correct.sum(1) / data.n_items,
+                "expected_accuracy": self.expected_correct.sum(1) / data.n_items,
                 "sharpness": 1.0 if sharpness is None else np.asarray(sharpness, float),
                 "n_items": count,
                 "n_unparsed": (data.choice == UNPARSED).sum(1),
@@ -173,15 +188,15 @@ class Fit:
         return table.sort_values("rank", kind="stable", ignore_index=True)
 
     @functools.cached_property
-    def _expected_correct(self) -> Float[np.ndarray, "llms benchmarks"]:
+    def expected_correct(self) -> Float[np.ndarray, "llms benchmarks"]:
         """Right answers to expect on each benchmark, in the order of `np.unique`."""
-        return expected_correct(self.model, self.responses, self._reading)
+        return expected_correct(self.model, self.responses, self.observation_rule)
 
-    def _remind(self) -> None:
+    def warn_if_unconverged(self) -> None:
         if not self.converged and self.settings.get("recipe") != "paper":
             warn("This fit did not converge, so its numbers may be off. Raise max_steps and refit.")
 
-    def _headline(self) -> str:
+    def headline(self) -> str:
         data, steps = self.responses, self.settings.get("steps", 0)
         name = self.settings.get("model", type(self.model).__name__)
         if name == "llm-nrm" and isinstance(self.model, LLMNRM):
@@ -194,7 +209,43 @@ class Fit:
         return f"{data.n_llms:,} LLMs × {data.n_items:,} items; {name}; {state}"
 
     def _repr_html_(self) -> str:
-        return fit_html(self)
+        return fit_html(self.headline(), self.standings, self.notes)
 
     def __repr__(self) -> str:
-        return f"Fit({self._headline()})"
+        return f"Fit({self.headline()})"
+
+
+def load(path: PathLike) -> Fit:
+    """Open a saved fit: a file, or the folder that `nrmjax fit` wrote."""
+    path = Path(path) / "fit.npz" if Path(path).is_dir() else path
+    with open_npz(path) as arrays:
+        if "fit" not in arrays:
+            raise InputError("this is not a saved fit. Make one with `nrmjax fit`.")
+        arrays.check_version(FORMAT_VERSION)
+        try:
+            return _read(arrays)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"its description is malformed ({error}). Fit again.") from None
+
+
+def _read(arrays: Arrays) -> Fit:
+    about = arrays.json("fit")
+    data = Responses.from_arrays(**archive.to_fields(arrays), copy=False)
+    if "top_option" in arrays:
+        top = checks.array("top_option", arrays["top_option"], data.choice.shape)
+        data = dataclasses.replace(data, choice=top)
+    model, prior = restore_model(about, arrays, data)
+    checks.same_shape("theta", model.theta.shape, (data.n_llms,))
+    uncertainty: dict[str, Any] = {name: arrays.get(name) for name in _UNCERTAINTY}
+    if (covariance := uncertainty["theta_covariance"]) is not None:
+        checks.same_shape("theta_covariance", covariance.shape, (data.n_llms,) * 2)
+    return Fit(
+        model=model,
+        responses=data,
+        converged=about["converged"],
+        prior=prior,
+        settings=about["settings"],
+        notes=tuple(about["notes"]),
+        flags=about["flags"],
+        **uncertainty,
+    )

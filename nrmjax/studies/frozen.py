@@ -8,14 +8,14 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 
 from nrmjax.data.responses import Responses
-from nrmjax.inference.scoring_terms import Seen
 from nrmjax.models.base import Model
 from nrmjax.models.baselines import Logistic
 from nrmjax.models.information import item_information
 from nrmjax.models.llm_nrm import LLMNRM
-from nrmjax.results.bank import Bank
 from nrmjax.results.fit import Fit
-from nrmjax.results.scoring import view_of
+from nrmjax.scoring.bank.bank import Bank
+from nrmjax.scoring.scores import view_of
+from nrmjax.scoring.terms import Seen
 
 Items = Int[np.ndarray, " test"]
 _GRID = np.linspace(-6, 6, 481)  # in standard deviations of the fleet's θ

@@ -25,7 +25,7 @@ def check_distractors(data: Responses) -> None:
         )
 
 
-def _model(study: Study, row: rows.Row) -> LLMNRM:
+def _model(study: Study, row: rows.Method) -> LLMNRM:
     check_distractors(study.data)
     model = study.whole([row])[0].model
     assert isinstance(model, LLMNRM)
@@ -75,7 +75,7 @@ def _telling_item(model: LLMNRM, information: Float[np.ndarray, "2 items"]) -> i
     return int(np.argmax(rises * (1 + leading) * information.min(0)))
 
 
-def _by_benchmark(study: Study, values: dict[rows.Row, dict[str, np.ndarray]]) -> pd.DataFrame:
+def _by_benchmark(study: Study, values: dict[rows.Method, dict[str, np.ndarray]]) -> pd.DataFrame:
     """Means of per-item values: for all items, then for each benchmark."""
     parts = []
     for row, columns in values.items():

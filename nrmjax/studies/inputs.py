@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nrmjax.analysis.names import normalise
+from nrmjax.analysis.arena.names import normalise
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.files import PathLike, unguard
 from nrmjax.data.responses import Responses
-from nrmjax.readers.rows import opening_text, text_encoding, text_rows, worksheets
-from nrmjax.readers.sources import Disk
+from nrmjax.text.rows import opening_text, text_encoding, text_rows, worksheets
+from nrmjax.text.sources import Disk
 
 _MAX_BYTES = 10_000_000
 _HEADER = re.compile(r"^(?=.*benchmark)(?=.*date).*$", re.IGNORECASE | re.MULTILINE)

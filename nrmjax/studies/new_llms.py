@@ -9,9 +9,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from nrmjax.analysis.cross_validation import FLOOR
-from nrmjax.analysis.selection import select
 from nrmjax.data.errors import NrmjaxWarning
-from nrmjax.inference.scoring_terms import Seen
+from nrmjax.scoring.selection.choosing import select
+from nrmjax.scoring.terms import Seen
 from nrmjax.studies import figures, rows
 from nrmjax.studies.frozen import Frozen, Nominal
 from nrmjax.studies.information import check_distractors
@@ -48,7 +48,7 @@ class _Trial:
 
     study: Study
     part: str
-    row: rows.Row
+    row: rows.Method
     bank: Frozen
     held: np.ndarray
 
@@ -64,7 +64,7 @@ class _Trial:
         return self.study.kept(self.part, name, lambda: self.theta(items, seen))
 
 
-def _trials(study: Study, wanted: Sequence[rows.Row]) -> Iterator[_Trial]:
+def _trials(study: Study, wanted: Sequence[rows.Method]) -> Iterator[_Trial]:
     for part, train, held in _folds(study):
         fleet, new = (study.answers.subset(llms=llms) for llms in (np.sort(train), held))
         for row, fit in zip(wanted, study.fits(wanted, part, fleet), strict=True):
@@ -81,7 +81,7 @@ def _correlations(x: np.ndarray, y: np.ndarray) -> dict[str, float]:
 def table_3(study: Study) -> Output:
     check_distractors(study.data)
     records = []
-    by_row: dict[rows.Row, list[pd.DataFrame]] = {}
+    by_row: dict[rows.Method, list[pd.DataFrame]] = {}
     for trial in _trials(study, rows.BOTH_RECIPES):
         scores = {name: trial.on_whole_bank(seen) for name, seen in _SCENARIOS.items()}
         scores["reference"] = study.whole([trial.row])[0].theta[trial.held]

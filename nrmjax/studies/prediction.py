@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from nrmjax.analysis.agreement import rank_agreement
+from nrmjax.analysis.arena.agreement import rank_agreement
 from nrmjax.analysis.cross_validation import cell_folds, held_out_metrics
 from nrmjax.data.errors import InputError
 from nrmjax.studies import rows

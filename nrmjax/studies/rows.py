@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from nrmjax.results.baselines import BINARY
+from nrmjax.workflows.baselines import BINARY
 
 
-class Row(NamedTuple):
+class Method(NamedTuple):
     label: str
     model: str
     recipe: Literal["default", "paper"] = "paper"
@@ -19,30 +19,30 @@ class Row(NamedTuple):
         return "binary" if self.model in BINARY else "option"
 
 
-TWO_PL = Row("2PL", "2pl")
-FOUR_PL = Row("4PL", "4pl")
-PSN = Row("PSN-IRT", "psn-irt")
-SOFT = Row("NRM, soft channel", "bock")
-HARD = Row("NRM, hard channel", "bock-hard")
-PAPER = Row("LLM-NRM, paper's recipe", "llm-nrm")
-PRIOR_TWO_PL = Row("2PL with item priors", "2pl", "default")
-DEFAULT = Row("LLM-NRM, nrmjax default", "llm-nrm", "default")
+TWO_PL = Method("2PL", "2pl")
+FOUR_PL = Method("4PL", "4pl")
+PSN = Method("PSN-IRT", "psn-irt")
+SOFT = Method("NRM, soft channel", "bock")
+HARD = Method("NRM, hard channel", "bock-hard")
+PAPER = Method("LLM-NRM, paper's recipe", "llm-nrm")
+PRIOR_TWO_PL = Method("2PL with item priors", "2pl", "default")
+DEFAULT = Method("LLM-NRM, nrmjax default", "llm-nrm", "default")
 
 TABLE = (
-    Row("1PL", "1pl"),
+    Method("1PL", "1pl"),
     TWO_PL,
-    Row("3PL", "3pl"),
+    Method("3PL", "3pl"),
     FOUR_PL,
-    Row("Deep-IRT", "deep-irt"),
-    Row("β³-IRT", "beta3-irt"),
+    Method("Deep-IRT", "deep-irt"),
+    Method("β³-IRT", "beta3-irt"),
     PSN,
-    Row("SD-IR (reconstructed)", "sd-ir"),
+    Method("SD-IR (reconstructed)", "sd-ir"),
     SOFT,
     HARD,
     PAPER,
-    Row("… without fallback", "no-gate"),
-    Row("… without sharpness", "no-sharpness"),
-    Row("… without position bias", "no-bias"),
+    Method("… without fallback", "no-gate"),
+    Method("… without sharpness", "no-sharpness"),
+    Method("… without position bias", "no-bias"),
     PRIOR_TWO_PL,
     DEFAULT,
 )

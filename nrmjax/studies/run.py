@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.observation import Reading
+from nrmjax.models.observation import ObservationRule
 from nrmjax.results.cautions import check_calibratable
 from nrmjax.studies import STUDIES
 from nrmjax.studies.output import Output, escaped, write_page
@@ -29,7 +29,7 @@ def quick_items(data: Responses, seed: int, keep: Sequence[int]) -> np.ndarray:
 
 def run_studies(study: Study, names: Sequence[str]) -> Iterator[tuple[str, Output | str]]:
     """Write each study as it ends. Yields its heading, with its output or why it was skipped."""
-    check_calibratable(study.data, Reading())
+    check_calibratable(study.data, ObservationRule())
     study.claim_folder()
     for name, (heading, home) in STUDIES.items():
         if name not in names:

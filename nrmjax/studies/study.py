@@ -21,16 +21,13 @@ from nrmjax.data.errors import InputError, NrmjaxWarning
 from nrmjax.data.files import atomic
 from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import CELL_ARRAYS, Responses
-from nrmjax.inference.devices import n_workers
-from nrmjax.models.base import Design
-from nrmjax.models.baselines import CLASSES, Baseline
-from nrmjax.models.llm_nrm import LLMNRM, PARAMETERS
-from nrmjax.models.observation import Reading
-from nrmjax.models.prior import Prior
-from nrmjax.results.baselines import fit_baseline
+from nrmjax.engine.devices import n_workers
+from nrmjax.models.observation import ObservationRule
 from nrmjax.results.cautions import check_calibratable
 from nrmjax.results.fit import Fit
-from nrmjax.studies.rows import HARD, SOFT, Row
+from nrmjax.results.stored import restore_model, store_model
+from nrmjax.studies.rows import HARD, SOFT, Method
+from nrmjax.workflows.baselines import fit_baseline
 
 FORMAT_VERSION = 1
 _ENTRIES_IN_MEMORY = 120_000_000  # over the fits that run at once: about 2 GB
@@ -109,13 +106,13 @@ class Study:
                 "(--quick changes the responses and folds). Choose another folder, or delete it."
             )
 
-    def fits(self, rows: Sequence[Row], part: str, responses: Responses) -> list[Fit]:
+    def fits(self, rows: Sequence[Method], part: str, responses: Responses) -> list[Fit]:
         """The rows' fits of some of the responses: made now, unless an earlier run made them."""
         rows = [SOFT if row == HARD and self.data.probs is None else row for row in rows]
         paths = {row: self.folder / "parts" / part / f"{row.name}.npz" for row in rows}
         if missing := {row: path for row, path in paths.items() if not path.exists()}:
             try:
-                check_calibratable(responses, Reading())
+                check_calibratable(responses, ObservationRule())
                 self._make(missing, part, responses)
             except InputError as error:
                 raise Unsupported(f"The part {part} cannot be fitted. {error}") from None
@@ -125,7 +122,7 @@ class Study:
                 self.unconverged.add(f"{row.label} ({part})")
         return fits
 
-    def whole(self, rows: Sequence[Row]) -> list[Fit]:
+    def whole(self, rows: Sequence[Method]) -> list[Fit]:
         return self.fits(rows, "whole", self.answers)
 
     def kept(self, part: str, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -136,7 +133,7 @@ class Study:
         with _opened(path) as arrays:
             return arrays["values"]
 
-    def _make(self, missing: dict[Row, Path], part: str, responses: Responses) -> None:
+    def _make(self, missing: dict[Method, Path], part: str, responses: Responses) -> None:
         """A run of Adam keeps one core busy, so several go side by side."""
         stop, x64 = threading.Event(), jax.config.read("jax_enable_x64")
 
@@ -144,12 +141,12 @@ class Study:
             if stop.is_set():
                 raise CancelledError
 
-        def make(row: Row) -> None:
+        def make(row: Method) -> None:
             tick()
             self.log(f"{part}: {row.model}, {row.recipe} recipe")
             with jax.enable_x64(x64):  # the setting is per thread
-                reading = Reading(censored=row.recipe != "paper")
-                found = fit_baseline(responses, row.model, row.recipe, reading, None, tick)
+                rule = ObservationRule(censored=row.recipe != "paper")
+                found = fit_baseline(responses, row.model, row.recipe, rule, None, tick)
             _save(found, missing[row])
 
         size = responses.choice.size * int(responses.n_options.max())
@@ -164,18 +161,11 @@ class Study:
 
 def _save(found: Fit, path: Path) -> None:
     """Like `Fit.save`, without the responses, which would be most of every file."""
-    model = found.model
-    assert isinstance(model, LLMNRM | Baseline)
-    about = {
-        "baseline": next((name for name, cls in CLASSES.items() if type(model) is cls), None),
-        "epsilon": getattr(model, "epsilon", None),
-        "converged": bool(found.converged),
-        "prior": found.prior and dataclasses.asdict(found.prior),
-        "settings": dict(found.settings),
-    }
+    about, parameters = store_model(found.model, found.prior)
+    about |= {"converged": bool(found.converged), "settings": dict(found.settings)}
     rest: dict[str, Any] = {name: getattr(found, name) for name in _UNCERTAINTY}
     rest |= {"format_version": FORMAT_VERSION, "part": as_json(about)}
-    write_npz(path, model.parameters() | rest)
+    write_npz(path, parameters | rest)
 
 
 @contextlib.contextmanager
@@ -190,18 +180,14 @@ def _opened(path: Path) -> Iterator[Arrays]:
 
 def _load(path: Path, responses: Responses) -> Fit:
     with _opened(path) as arrays:
-        about, design = arrays.json("part"), Design.of(responses)
-        if cls := CLASSES.get(about["baseline"]):
-            model = cls.from_parameters(design, {n: arrays.get(n) for n in cls.array_names()})
-        else:
-            values = {name: arrays.get(name) for name in PARAMETERS}
-            model = LLMNRM.from_parameters(design, values, about["epsilon"])
+        about = arrays.json("part")
+        model, prior = restore_model(about, arrays, responses)
         uncertainty: dict[str, Any] = {name: arrays.get(name) for name in _UNCERTAINTY}
     return Fit(
         model=model,
         responses=responses,
         converged=about["converged"],
-        prior=Prior(**about["prior"]) if about.get("prior") else None,
+        prior=prior,
         settings=about.get("settings", {}),
         **uncertainty,
     )

@@ -12,7 +12,7 @@ import pytest
 
 from nrmjax import InputError, NrmjaxWarning, collect
 from nrmjax.cli.main import main
-from nrmjax.data.archive import load_archive
+from nrmjax.data.responses import load_archive
 
 KEY = "sk-test-0123456789"
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.lib import format as npy
 
 from nrmjax import InputError, NrmjaxWarning, Responses
-from nrmjax.data.archive import load_archive
 from nrmjax.data.files import atomic, guard, unguard
+from nrmjax.data.responses import load_archive
 
 PROBS = np.array([[[0.2, 0.6, 0.2], [1, 0, 0]], [[np.nan] * 3, [1, 3, 0]]])
 GOOD = {"probs": PROBS, "key": [1, 0], "n_options": [3, 2]}

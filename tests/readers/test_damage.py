@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 import nrmjax
 from nrmjax import InputError
-from nrmjax.readers import jsonio, limits
-from nrmjax.readers.sources import Disk
+from nrmjax.text import jsonio, limits
+from nrmjax.text.sources import Disk
 from tests.readers import logs
+from tests.readers.formats.test_other_tools import lighteval_rows
 from tests.readers.logs import BANK, lines, put, read
-from tests.readers.test_other_tools import lighteval_rows
-from tests.readers.test_tables import LONG, PROBS, WIDE
+from tests.readers.tables.test_tables import LONG, PROBS, WIDE
 
 ROWS = logs.scored_rows(BANK, logs.scores_for(BANK, 0))
 KEYS = pd.DataFrame({"item": ["x"], "key": ["A"], "n_options": [4]})

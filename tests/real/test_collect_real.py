@@ -15,7 +15,7 @@ import pytest
 
 import nrmjax
 from nrmjax.cli.main import main
-from nrmjax.data.archive import load_archive
+from nrmjax.data.responses import load_archive
 
 pytestmark = [
     pytest.mark.skipif(

@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.skipif(
         not PYTHON, reason="runs lm-eval on a real model: use scripts/real-select.sh"
     ),
-    pytest.mark.filterwarnings("ignore::nrmjax.data.errors.NrmjaxWarning"),
+    pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning"),
 ]
 SIZES = {"sums": ("+", 20), "products": ("*", 20), "differences": ("-", 4)}
 PROMPT = "{{question}}\n{% for c in choices %}{{'ABCD'[loop.index0]}}. {{c}}\n{% endfor %}Answer:"

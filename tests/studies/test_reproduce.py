@@ -11,22 +11,22 @@ import nrmjax
 from nrmjax import InputError
 from nrmjax.cli.main import main
 from nrmjax.data.responses import WRONG
-from nrmjax.inference import plain
+from nrmjax.fitting import adam
 from nrmjax.models.information import item_information
 from nrmjax.studies import STUDIES, new_llms, rows
 from nrmjax.studies.frozen import Frozen
 from nrmjax.studies.inputs import find_item, read_dates
 from nrmjax.studies.output import markdown
 
-pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.data.errors.NrmjaxWarning")
-# The paper's own model is the slowest to compile, and tests/inference covers it.
-PAPER = rows.Row(rows.PAPER.label, "bock")
+pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
+# The paper's own model is the slowest to compile, and tests/fitting covers it.
+PAPER = rows.Method(rows.PAPER.label, "bock")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def small_study():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plain, "STEPS", 100)
+        patch.setattr(adam, "STEPS", 100)
         patch.setattr(rows, "TABLE", (rows.SOFT, rows.HARD, rows.PRIOR_TWO_PL, rows.DEFAULT))
         patch.setattr(rows, "BOTH_RECIPES", (PAPER, rows.DEFAULT))
         patch.setattr(rows, "COMPETITORS", (rows.PRIOR_TWO_PL, rows.DEFAULT))

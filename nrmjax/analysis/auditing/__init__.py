@@ -1,0 +1,1 @@
+"""Finding broken items, and mending them."""

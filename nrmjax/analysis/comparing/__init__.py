@@ -1,0 +1,1 @@
+"""Paired differences between runs. No JAX."""

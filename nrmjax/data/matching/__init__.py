@@ -1,0 +1,1 @@
+"""Recognising the same item in two sets of responses."""

@@ -1,0 +1,1 @@
+"""The objective in blocks: their layout, the devices, and fast derivatives."""

@@ -1,0 +1,1 @@
+"""Finding the mode and its errors, on arrays without names."""

@@ -1,0 +1,1 @@
+"""An ability per group of items."""

@@ -1,0 +1,73 @@
+"""The default fit.
+
+1. On a sample of the items, with the gate shut, fit the model and choose the prior.
+2. On probabilities, open the gate, and keep it open if it earns its parameters.
+3. Fit all items to convergence, and take the covariance of θ.
+"""
+
+import numpy as np
+
+from nrmjax.data.progress import Tick, silent
+from nrmjax.data.responses import Responses
+from nrmjax.engine.packing import Rows
+from nrmjax.fitting import pilot
+from nrmjax.fitting.basis import shared_patterns
+from nrmjax.fitting.estimate import Estimate
+from nrmjax.fitting.fleet import Fleet
+from nrmjax.fitting.stages import Fitter, Stage
+from nrmjax.fitting.tally import Tally
+from nrmjax.models.llm_nrm import EPSILON, Switches
+from nrmjax.models.observation import ObservationRule
+from nrmjax.models.prior import Prior
+
+TOLERANCE = 0.02
+MAX_STEPS = 200
+_GATE_GAIN = 1e-3  # the share of the loss that the gate must save, net of its parameters' price
+
+
+def fit_default(
+    data: Responses,
+    rule: ObservationRule,
+    switches: Switches,
+    *,
+    gate: bool | None = None,
+    prior: Prior | None = None,
+    start: dict[str, np.ndarray] | None = None,
+    tolerance: float = TOLERANCE,
+    max_steps: int = MAX_STEPS,
+    tick: Tick = silent,
+) -> Estimate:
+    """`gate` None leaves the gate to the data. `start` holds starting values for the LLMs."""
+    tally = Tally.of(data, rule)
+    try_gate = switches.gate and (
+        tally.vectors.sum() > tally.choices.sum() if gate is None else gate
+    )
+    compiled_rows = Rows(switches._replace(gate=bool(try_gate)), int(data.n_options.max()), EPSILON)
+    rows = compiled_rows._replace(switches=switches._replace(gate=False))
+    fitter = Fitter(data, rule, tally, compiled_rows, shared_patterns(data, rule), tick)
+    sample = fitter.layout(pilot.pilot_items(data, rule))
+
+    refine, prior = prior is None, prior or pilot.first_prior(data, rule)
+    llms = rows.pack(start or {"theta": tally.starting_theta})
+    stage = Stage(prior, llms, sample.scatter(pilot.prior_mean(prior, data)))
+    fitter.compile_ahead(sample, rows, stage)
+    stage, evidence = fitter.settle("Fitting a sample", sample, rows, stage, refine), None
+    if try_gate:
+        ajar = Fleet.of(compiled_rows, prior, tally).mean[rows.n_rows :]
+        opened = stage._replace(llms=np.concatenate([stage.llms, ajar]), curvature=None)
+        opened = fitter.settle("Opening the gate", sample, compiled_rows, opened, refine)
+        shut = fitter.deviance(sample, rows, stage)
+        evidence = 1 - fitter.deviance(sample, compiled_rows, opened) / shut
+        if gate or evidence > _GATE_GAIN:
+            rows, stage = compiled_rows, opened
+
+    layout = sample
+    if sample.index.size < data.n_items:
+        assert stage.curvature is not None
+        layout = fitter.layout()
+        stage = stage._replace(
+            items=layout.scatter(pilot.prior_mean(stage.prior, data)),
+            curvature=stage.curvature.scaled(data.n_items / sample.index.size),
+        )
+    found = fitter.finish(layout, rows, stage, tolerance=tolerance, max_steps=max_steps)
+    return found._replace(gate_evidence=evidence)

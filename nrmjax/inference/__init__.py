@@ -1,1 +1,0 @@
-"""Fitting, standard errors, sampling and scoring, on arrays without names."""

@@ -1,0 +1,225 @@
+"""lighteval details files: flat up to version 0.10, nested since, and Leaderboard v1's."""
+
+import ast
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from nrmjax.data.checks import MISSING
+from nrmjax.readers.context import Context
+from nrmjax.readers.formats.documents import without_options
+from nrmjax.readers.formats.lmeval.runs import STAMP, time_in
+from nrmjax.readers.record import (
+    GENERATED,
+    LETTER_SCORES,
+    NO_KEY,
+    TEXT_SCORES,
+    Item,
+    Record,
+    Run,
+    Skip,
+    verdict,
+)
+from nrmjax.text import jsonio, labels
+from nrmjax.text.parquet import open_parquet
+from nrmjax.text.replies import choice_of_text
+from nrmjax.text.sources import Source
+
+_COLUMNS = (
+    *("doc", "model_response.logprobs", "model_response.text", "model_response.output_tokens"),
+    *("metric", "metrics", "acc", "acc_norm", "example", "instruction", "choices", "gold"),
+    *("gold_index", "predictions", "cont_tokens", "specifics"),
+)
+_LOOK_AHEAD = 500
+
+
+class _Row(NamedTuple):
+    id: str | None
+    prompt: str
+    choices: list[str]
+    key: int
+    scores: list[float]
+    tokens: list[int]
+    replies: list[str]
+    metrics: dict[str, Any]
+
+
+def is_details(columns: Collection[str]) -> bool:
+    return {"doc", "model_response"} <= set(columns) or {"example", "predictions"} <= set(columns)
+
+
+def _value(cell: Any) -> Any:
+    """Up to version 0.7 every cell is the `repr` of its value."""
+    if not isinstance(cell, str) or not cell.startswith(("[", "(", "{")):
+        return cell
+    try:
+        return ast.literal_eval(re.sub(r"(?<=[\[( ])-inf(?=[,)\]])", "-1e999", cell))
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _row(raw: dict[str, Any]) -> _Row:
+    if "doc" in raw:
+        doc, response = raw["doc"], raw.get("model_response") or {}
+        prompt, golds, extra = doc["query"], doc["gold_index"], doc.get("specific")
+        scores, texts = response.get("logprobs") or [], response.get("text") or []
+        tokens = response.get("output_tokens")
+    else:
+        doc = raw
+        prompt, extra = raw["example"], _value(raw.get("specifics"))
+        golds = _value(raw.get("gold_index"))
+        golds = _value(raw.get("gold")) if golds in (None, []) else golds
+        given = _value(raw["predictions"]) or []
+        firsts: list[Any] = [p[0] if isinstance(p, list | tuple) and p else p for p in given]
+        if len(given) == 1 and isinstance(given[0], list) and len(_value(raw["choices"])) > 1:
+            firsts = given[0]  # one request scored every single-token option
+        scores, texts = ([], firsts) if firsts and isinstance(firsts[0], str) else (firsts, [])
+        tokens = _value(raw.get("cont_tokens"))
+    choices = [str(choice) for choice in _value(doc.get("choices")) or ()]
+    golds = list(golds) if isinstance(golds, list | tuple) else [golds]
+    key = golds[0] if len(golds) == 1 else None
+    if isinstance(key, str):
+        key = int(key) if key.isdecimal() and choices else labels.letter(key)
+    extracted = extra.get("extracted_predictions") if isinstance(extra, dict) else None
+    if extracted is not None and len(texts) < 2:  # of several samples, it covers only the last
+        texts = extracted[:1]
+    metrics = _value(raw.get("metric") or raw.get("metrics"))
+    return _Row(
+        str(doc["id"]) if doc.get("id") not in (None, "") else None,
+        prompt.removeprefix(doc.get("instruction") or "") or prompt,  # gpqa's is all instruction
+        choices,
+        NO_KEY if key is None else int(key),
+        [float(s) for s in (scores[: len(choices)] if len(scores) == 2 * len(choices) else scores)],
+        [len(ids) if isinstance(ids, list) else 1 for ids in tokens or ()][: len(choices)],
+        [str(text) for text in texts or [""]],
+        metrics or {name: float(raw[name]) for name in ("acc", "acc_norm") if name in raw},
+    )
+
+
+def _bare(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name)
+
+
+def _describe(source: Source) -> tuple[Run, dict[str, Any]]:
+    """The run, from `details/<model>/<time>/details_<task>_<time>.parquet`, and its metrics."""
+    stem = source.path.name.removesuffix(".parquet").removeprefix("details_")
+    stamp = STAMP.search(stem)
+    full = stem[: stamp.start()].rstrip("_") if stamp else stem
+    folder = (
+        source.path.parent.parent if STAMP.search(source.path.parent.name) else source.path.parent
+    )
+    root = next((up for up in folder.parents if up.name == "details"), None)
+    model = folder.relative_to(root).as_posix() if root else folder.name
+    beside = source.folder(root.parent / "results" / model) if root else source.folder(folder)
+    time = time_in(stem)
+    paired = [
+        s for name, s in beside.items() if name.startswith("results") and time_in(name) == time
+    ]
+    results = jsonio.load(paired[0]) if paired else {}
+    # Windows and some repositories put other characters in place of "|" and ":".
+    full = next((task for task in results.get("results") or () if _bare(task) == _bare(full)), full)
+    parts = full.split("|") if "|" in full else full.rsplit("__", bool(re.search(r"__\d+$", full)))
+    shots = int(parts.pop()) if len(parts) > 1 and parts[-1].isdecimal() else None
+    general = results.get("config_general") or {}
+    config = general.get("model_config") if isinstance(general.get("model_config"), dict) else {}
+    name = general.get("model_name") or model
+    if config and config.get("revision") not in (None, "main"):
+        name += f"@{config['revision']}"
+    run = Run(
+        name,
+        parts[-1],
+        "lighteval",
+        source.name,
+        str(source.path),
+        guessed=not (general.get("model_name") or root),
+        identity={"sha": str(general.get("model_sha") or "")[:8] or None},
+        protocol={"shots": shots, "task_version": (results.get("versions") or {}).get(full)},
+        time=time,
+    )
+    tasks = results.get("config_tasks") or {}
+    size = (tasks.get(full) or tasks.get("|".join(parts)) or {}).get("effective_num_docs")
+    run.stated = (None, size if isinstance(size, int) and size > 0 else None)
+    return run, (results.get("results") or {}).get(full) or {}
+
+
+def _scores(row: _Row, unit: str | None) -> list[float]:
+    """Scores per unit of length. lighteval has three units, and its log does not say which."""
+    if unit is None:
+        return row.scores
+    lengths = [len(c.removeprefix(" ") if unit == "unspaced" else c) for c in row.choices]
+    if unit == "tokens" and len(row.tokens) == len(row.scores):
+        lengths = row.tokens
+    return [s / n if n else -math.inf for s, n in zip(row.scores, lengths, strict=True)]
+
+
+def _agreement(rows: list[_Row], unit: str | None, metric: str) -> int:
+    tops = ((row, _scores(row, unit)) for row in rows if row.scores)
+    return sum((s.index(max(s)) == row.key) == row.metrics.get(metric) for row, s in tops)
+
+
+def _reading(ahead: list[_Row], lettered: bool, reading: str) -> tuple[str | None, str | None]:
+    """The unit of length, if any, and the log's metric that the result should reproduce."""
+    names = [name for name, value in ahead[0].metrics.items() if value in (0, 1)]
+    normed = next((name for name in names if "norm" in name and "pmi" not in name), None)
+    plain = next((name for name in names if "norm" not in name), None)
+    if lettered or not ahead[0].scores:
+        return None, plain or normed
+    units = ["unspaced", "characters", "tokens"]
+    headline = normed or plain
+    # Recent versions call the metric "acc" whether or not it normalises.
+    candidates = units if normed else [None, *units]
+    best = max(candidates, key=lambda unit: _agreement(ahead, unit, headline or ""))
+    if reading == "raw":
+        return None, plain if normed or best is None else None
+    if reading == "normalized" and best is None:
+        return units[0], None
+    return best, headline
+
+
+def _rows(source: Source) -> Iterator[_Row]:
+    with open_parquet(source) as file:
+        present = file.schema_arrow.names
+        columns = [name for name in _COLUMNS if name.partition(".")[0] in present]
+        batches = (batch.to_pylist() for batch in file.iter_batches(256, columns=columns))
+        for number, raw in enumerate(itertools.chain.from_iterable(batches), 1):
+            source.place = f"row {number:,}"
+            yield _row(raw)
+
+
+def read_details(source: Source, context: Context) -> Iterator[Record]:
+    run, totals = _describe(source)
+    task, rows = str(run.benchmark), _rows(source)
+    ahead = list(itertools.islice(rows, _LOOK_AHEAD))
+    scored = bool(ahead and ahead[0].scores)
+    lettered = all(labels.are_labels(row.choices) for row in ahead)
+
+    def size(row: _Row) -> int:
+        return len(row.choices or without_options(row.prompt)[1] or ())
+
+    if "truthfulqa:mc" in task or 2 * sum(0 <= r.key < size(r) > 1 for r in ahead) <= len(ahead):
+        raise Skip("not single-key multiple choice: no options, or not exactly one key")
+    unit, metric = _reading(ahead, lettered, context.reading)
+    run.stated = (totals.get(metric), run.stated[1])  # type: ignore[arg-type]
+    run.protocol["scoring"] = (
+        GENERATED if not scored else LETTER_SCORES if lettered else TEXT_SCORES
+    )
+    run.protocol["reading"] = None if not scored else "normalized" if unit else "raw"
+    for number, row in enumerate(itertools.chain(ahead, rows)):
+        question, options = without_options(row.prompt)
+        n = size(row)
+        if not scored and lettered and options and len(options) < n:
+            n = len(options)  # some tasks list every letter, however few the options
+        if options is None or len(options) != n:
+            question = re.sub(r"\AQuestion:\s*|\s*Answer:\s*\Z", "", row.prompt)
+            options = None if lettered else tuple(choice.strip() for choice in row.choices)
+        name, positional = row.id or str(number), lettered or not scored
+        item = Item(task, name, row.key, n, positional, question, options, task, name)
+        stated = verdict(row.metrics.get(metric))  # type: ignore[arg-type]
+        if scored:
+            yield Record(run, item, MISSING, _scores(row, unit), stated)
+            continue
+        stated = stated if len(row.replies) == 1 else math.nan
+        for reply in row.replies:
+            yield Record(run, item, choice_of_text(reply, n, options), (), stated)

@@ -1,0 +1,218 @@
+"""One lm-eval task's records: log-likelihoods of its options, or generated answers."""
+
+import functools
+import itertools
+import json
+import math
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.readers.context import Context
+from nrmjax.readers.formats.documents import text_reader
+from nrmjax.readers.formats.lmeval.keys import RULES, KeyEvidence, choose_rule
+from nrmjax.readers.record import (
+    GENERATED,
+    LETTER_SCORES,
+    TEXT_SCORES,
+    Item,
+    Record,
+    Run,
+    Skip,
+    verdict,
+)
+from nrmjax.text import labels
+from nrmjax.text.replies import by_text
+from nrmjax.text.sources import Source
+
+Fields = dict[str, Any]
+
+
+def _requests(row: Fields) -> Sequence[Any]:
+    """A record's requests, each a list or a mapping of context and continuation."""
+    given = row["arguments"]
+    return _in_order(len(given))(given) if type(given) is dict else given
+
+
+@functools.lru_cache(64)
+def _in_order(n: int) -> Callable[[Fields], Sequence[Any]]:
+    if n == 1:
+        return lambda given: [given["gen_args_0"]]
+    return operator.itemgetter(*(f"gen_args_{k}" for k in range(n)))
+
+
+def _context(request: Any) -> Any:
+    return request["arg_0" if type(request) is dict else 0]
+
+
+def is_scored(row: Fields) -> bool:
+    """Whether a record holds log-likelihoods of continuations, and not generated text."""
+    response = row["filtered_resps"][0]
+    if not (isinstance(response, list) and len(response) == 2):
+        return False
+    request = _requests(row)[0]
+    _, *rest = request.values() if type(request) is dict else request
+    return str(response[1]) in ("True", "False") and bool(rest) and isinstance(rest[0], str)
+
+
+def _candidates(row: Fields) -> tuple[Sequence[Any], list[str], list[float]]:
+    """The requests that score the options, their continuations, and their scores."""
+    requests = _requests(row)
+    context, ending = ("arg_0", "arg_1") if type(requests[0]) is dict else (0, 1)
+    endings = [request[ending] for request in requests]
+    scores = [float(pair[0]) for pair in row["filtered_resps"]]
+    unconditioned = not requests[-1][context] and requests[0][context]
+    if unconditioned and endings[: (n := len(endings) // 2)] == endings[n:]:
+        return requests[:n], endings[:n], scores[:n]  # acc_mutual_info scores each twice
+    return requests, endings, scores
+
+
+def _per_character(scores: list[float], endings: Sequence[str], delimiter: str) -> list[float]:
+    """The scores behind `acc_norm`."""
+    skip = len(delimiter) if all(text.startswith(delimiter) for text in endings) else 0
+    lengths = [len(text) - skip for text in endings]
+    return [s / n if n else -math.inf for s, n in zip(scores, lengths, strict=True)]
+
+
+def _settle(
+    source: Source, rows: Iterator[Fields], weigh: Callable[[Fields], KeyEvidence], context: Context
+) -> tuple[str, Iterator[Fields]]:
+    """Look ahead until it is clear how this task writes its key; then start again."""
+    ahead: list[tuple[Fields, Any]] = []
+
+    def evidence() -> Iterator[KeyEvidence]:
+        for row in rows:
+            ahead.append((row, source.place))
+            yield weigh(row)
+
+    def again() -> Iterator[Fields]:
+        for row, source.place in ahead:
+            yield row
+
+    return choose_rule(evidence(), context.count_from), itertools.chain(again(), rows)
+
+
+def read_scored(
+    source: Source,
+    run: Run,
+    first: Fields,
+    rows: Iterator[Fields],
+    delimiter: str,
+    context: Context,
+) -> tuple[str | None, Iterator[Record]]:
+    requests, endings, _ = _candidates(first)
+    task = str(run.benchmark)
+    if len(endings) < 2:
+        raise Skip("not multiple choice: one continuation per item")
+    if "mc2" in task or (isinstance(first.get("acc"), float) and 0 < first["acc"] < 1):
+        raise Skip("not single-key multiple choice: several options are right")
+    in_context = len(set(endings)) == 1 and len(set(map(_context, requests))) > 1  # winogrande
+    text_of = text_reader(first.get("doc"))
+    metrics = [name for name in ("acc", "acc_norm") if name in first]
+
+    def target(row: Fields) -> Any:
+        return row["doc"].get("answer", row["doc"].get("label")) if in_context else row["target"]
+
+    def weigh(row: Fields) -> KeyEvidence:
+        _, endings, scores = _candidates(row)
+        styles.append(labels.are_labels(endings))
+        if metrics[:1] == ["acc_norm"]:
+            scores = _per_character(scores, endings, delimiter)
+        stated = verdict(row.get(metrics[0])) if metrics else math.nan
+        return KeyEvidence(target(row), endings, scores.index(max(scores)), stated)
+
+    styles: list[bool] = []
+    rule, rows = _settle(source, rows, weigh, context)
+    key_of, lettered = RULES[rule], all(styles)
+    normalize = not lettered and not in_context and context.reading != "raw"
+    normalize = normalize and (context.reading == "normalized" or "acc_norm" in metrics)
+    usable = metrics if lettered or in_context else ["acc_norm" if normalize else "acc"]
+    metric = next((name for name in usable if name in metrics), None)
+    run.protocol["scoring"] = LETTER_SCORES if lettered else TEXT_SCORES
+    run.protocol["reading"] = "normalized" if normalize else "raw"
+
+    def item_of(row: Fields, requests: Sequence[Any], endings: list[str]) -> Item:
+        question, options = text_of(row.get("doc"), prompt := _context(requests[0]))
+        if in_context and not (options and len(options) == len(endings)):
+            contexts = list(map(_context, requests))
+            shared = len(os.path.commonprefix(contexts))  # noqa: RUF071
+            options = tuple(text[shared:] for text in contexts)
+        elif not lettered and not in_context:
+            options = tuple(map(str.strip, endings))
+        elif options is None or len(options) != len(endings):
+            question = "\n".join((question or "", *options)) if options else question
+            options = _shown(prompt, len(endings))
+        key, doc_id = key_of(target(row), endings), row["doc_id"]
+        name = sys.intern(str(doc_id))  # ids restart in every task
+        return Item(task, name, key, len(endings), lettered, question, options, task, doc_id)
+
+    def records() -> Iterator[Record]:
+        for row in rows:
+            requests, endings, scores = _candidates(row)
+            item = item_of(row, requests, endings)
+            if normalize:
+                scores = _per_character(scores, endings, delimiter)
+            yield Record(run, item, MISSING, scores, verdict(row.get(metric)))  # type: ignore[arg-type]
+
+    return metric, records()
+
+
+def _prompt(given: Any) -> str:
+    """A prompt's text. For chat APIs it is a list that holds the messages as JSON."""
+    if isinstance(given, str):
+        return given
+    try:
+        return "\n".join(str(message["content"]) for message in json.loads(given[0]))
+    except (TypeError, ValueError, LookupError):
+        return ""
+
+
+def _shown(prompt: str, n_options: int | None = None) -> tuple[str, ...] | None:
+    """The options that the end of a prompt lists."""
+    found = labels.split_options(prompt[-8000:])
+    return found[1] if found and n_options in (None, len(found[1])) else None
+
+
+def read_generated(
+    source: Source, run: Run, first: Fields, rows: Iterator[Fields], context: Context
+) -> tuple[str | None, Iterator[Record]]:
+    task, text_of = str(run.benchmark), text_reader(first.get("doc"))
+    metric = next((name for name in ("exact_match", "acc", "em") if name in first), None)
+    run.protocol["scoring"] = GENERATED
+
+    def content(row: Fields) -> tuple[str | None, tuple[str, ...] | None, Sequence[str]]:
+        prompt = _prompt(_context(_requests(row)[0]))
+        question, options = text_of(row.get("doc"), prompt)
+        lettered = labels.letter(str(row["target"])) is not None
+        if options is None and lettered:
+            options = _shown(prompt)
+        return question, options, options or [""] * (lettered * (context.n_options or 0))
+
+    def weigh(row: Fields) -> KeyEvidence:
+        return KeyEvidence(row["target"], content(row)[2], MISSING, math.nan)
+
+    rule, rows = _settle(source, rows, weigh, context)
+    base = {"from 0": 0, "from 1": 1}.get(rule)
+
+    def choice_of(reply: str, options: Sequence[str]) -> int:
+        by_label = labels.position(labels.label(reply), len(options), base)
+        if by_label != UNPARSED and rule != "text":
+            return by_label
+        spelled = by_text(reply, options)
+        return by_label if spelled == UNPARSED else spelled
+
+    def records() -> Iterator[Record]:
+        for row in rows:
+            question, options, slots = content(row)
+            key, doc_id = RULES[rule](row["target"], slots), row["doc_id"]
+            item = Item(task, str(doc_id), key, len(slots), True, question, options, task, doc_id)
+            replies = row["filtered_resps"][0]
+            replies = (replies or [""]) if isinstance(replies, list) else [replies]
+            stated = verdict(row.get(metric)) if len(replies) == 1 else math.nan  # type: ignore[arg-type]
+            for reply in replies:
+                yield Record(run, item, choice_of(str(reply), slots), (), stated)
+
+    return metric, records()

@@ -1,0 +1,123 @@
+"""The assembler: sheets from any readers in, one `Responses` out."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from nrmjax.data.limits import MAX_OPTIONS, check_size
+from nrmjax.data.responses import Responses
+from nrmjax.readers.account import LOW_MASS, Account, mean_mass
+from nrmjax.readers.archives import TEXT_FIELDS
+from nrmjax.readers.context import Context
+from nrmjax.readers.merge import protocol
+from nrmjax.readers.merge.align import Alignment, align
+from nrmjax.readers.merge.combine import Combiner, blank
+from nrmjax.readers.merge.naming import name_llms, report_lookalikes
+from nrmjax.readers.merge.overlap import drop_shared
+from nrmjax.readers.record import NO_KEY
+from nrmjax.readers.sheet import Sheet
+
+_STRAY_GAP = 3  # a letter this far past every other is a code such as X, not an option
+
+
+def _option_counts(
+    alignment: Alignment, key: np.ndarray, sheets: Sequence[Sheet], account: Account
+) -> Int[np.ndarray, " items"]:
+    """Where no source gives the count, the smallest that fits the benchmark's keys and choices."""
+    n_options = np.array([item.n_options for item in alignment.items])
+    n_options[key == NO_KEY] = 2
+    if n_options.all():
+        return n_options
+    unknown = n_options == 0
+    names, benchmark = np.unique([item.benchmark for item in alignment.items], return_inverse=True)
+    chosen = np.zeros((len(names), MAX_OPTIONS), bool)
+    for sheet in sheets:
+        columns, choice = alignment.column[sheet.item], sheet.answers.choice
+        rows = unknown[columns] & (choice >= 0)
+        chosen[benchmark[columns[rows]], choice[rows]] = True
+    for b in np.unique(benchmark[unknown]):
+        members = unknown & (benchmark == b)
+        size = max(2, key[members].max() + 1)
+        for k in np.flatnonzero(chosen[b]):
+            size = max(size, k + 1) if k < size + _STRAY_GAP else size
+        n_options[members] = size
+        text = "No option count is given (see --n-options), so it is the smallest that fits"
+        account.note(text, f"{size} for {names[b]}")
+        if chosen[b, size:].any():
+            text = "Choices far past every key count as unparsed; if they are options, give"
+            account.warn(f"{text} --n-options. Benchmarks", str(names[b]))
+    return n_options
+
+
+def assemble(
+    sheets: Sequence[Sheet], context: Context, *, rename: Mapping[str, str], keep_shared: bool
+) -> Responses:
+    account = context.account
+    protocol.check_accuracy(sheets, account)
+    versions = list(context.items)
+    context.items.clear()
+    alignment = align(versions, sheets, account)
+    del versions
+    name_llms(sheets, alignment.column, rename, account)
+    items = alignment.items
+    key = np.array([item.key for item in items])
+    n_options = _option_counts(alignment, key, sheets, account)
+    combiner = Combiner(alignment, key, n_options, context)
+    names, benchmark = np.unique([item.benchmark for item in items], return_inverse=True)
+
+    llms: defaultdict[str, list[Sheet]] = defaultdict(list)
+    for sheet in sheets:
+        llms[sheet.run.model].append(sheet)
+    shape = (len(llms), len(items))
+    check_size(*shape)
+    popular = protocol.popularity(sheets)
+    arrays: dict[str, Any] = {}
+    runs: list[dict[str, Any]] = []
+    for j, given in enumerate(llms.values()):
+        # Best first: the commoner protocol, then the later run, then the one given later.
+        ranked = sorted(given, key=lambda sheet: (popular[sheet.run], sheet.run.time))[::-1]
+        columns, answers, used = combiner.row(ranked)
+        for name, values in answers.arrays().items():
+            if name not in arrays:
+                check_size(*shape, combiner.width if values.ndim == 2 else None)
+                arrays[name] = blank(name, values, shape, combiner.width)
+            arrays[name][j, columns] = values
+        supplied = dict(zip(ranked, used, strict=True))
+        for sheet in given:
+            if len(supplied[sheet]) or len(given) == 1:
+                runs += protocol.describe(
+                    sheet.run, names[np.unique(benchmark[supplied[sheet]])].tolist()
+                )
+    combiner.report()
+    protocol.report_mismatches(runs, account)
+
+    info = {field: [getattr(item, field) for item in items] for field in TEXT_FIELDS}
+    ids, benchmarks = [item.id for item in items], [item.benchmark for item in items]
+    positional = np.array([item.positional for item in items])
+    items.clear()  # with many items, these are much of the memory in use
+    info["options"] = [texts and list(texts) for texts in info["options"]]
+    data = Responses.from_arrays(
+        models=list(llms),
+        items=ids,
+        benchmark=benchmarks,
+        key=np.maximum(key, 0),
+        n_options=n_options,
+        positional=positional & (key != NO_KEY),
+        item_info={k: v for k, v in info.items() if any(value is not None for value in v)},
+        runs=runs,
+        copy=False,
+        **arrays,
+    )
+    if data.probs is None:
+        data = dataclasses.replace(data, n_samples=None, unreported=None, bound=None)
+    if leaky := [
+        f"{model} {mass:.3g}" for model, mass in mean_mass(data).items() if mass < LOW_MASS
+    ]:
+        text = "The option letters hold under half of the probability, so the prompt may not suit"
+        account.warn(f"{text} these LLMs", *leaky)
+    report_lookalikes(data, account)
+    return data if keep_shared else drop_shared(data, account)

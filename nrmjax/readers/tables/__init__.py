@@ -1,0 +1,1 @@
+"""Tables of answers, long or wide."""

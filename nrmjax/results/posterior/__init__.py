@@ -1,0 +1,1 @@
+"""Draws with names: their groups, tables, verdict and file."""

@@ -1,0 +1,1 @@
+"""Drawing from the posterior with NUTS."""

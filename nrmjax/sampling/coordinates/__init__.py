@@ -1,0 +1,1 @@
+"""The whitened coordinates in which NUTS moves."""

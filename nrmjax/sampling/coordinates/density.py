@@ -1,0 +1,171 @@
+"""The log posterior on the device: the default fit's objective, in whitened coordinates.
+
+The coordinates cover the gauge once, so that NUTS has no flat direction to wander along. θ lies on
+a sphere, which is charted by stereographic projection about the metric's centre. An item's slopes
+and intercepts sum to zero, and follow the LLMs along the directions that couple the two most.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from nrmjax.engine.compiling import einsum, stored
+from nrmjax.engine.gradient import chunk_gradient
+from nrmjax.engine.layout import Block
+from nrmjax.engine.packing import Rows
+from nrmjax.fitting.fleet import Fleet
+from nrmjax.models import equations
+
+Stacked = Float[Array, "blocks 2 options items"]
+Position = Float[Array, " coordinates"]
+
+
+class Bucket(NamedTuple):
+    """The items of one chunk. Each is `centre` + `roots` · its coordinates + `follow` · amplitudes.
+
+    `baseline` is about what an item adds to the potential. Without it, the potential of a large
+    bank is too large for float32 to resolve the small differences that NUTS acts on.
+    """
+
+    blocks: Block
+    prior_mean: Stacked
+    centre: Stacked
+    roots: Float[Array, "coordinates blocks 2 options items"]
+    follow: Float[Array, "factors blocks 2 options items"]
+    baseline: Float[Array, "blocks items"]
+
+
+class Density(NamedTuple):
+    """Every array that the potential needs. See `nuts_metric.Metric` for the LLMs' side."""
+
+    fleet: dict[str, Any]
+    precision: Float[Array, "2 1 1"]
+    probability_weight: Float[Array, ""]
+    centre: Float[Array, "rows llms"]
+    roots: Float[Array, "lines own own"]
+    normals: Float[Array, "conditions lines*own"]
+    factors: Float[Array, "factors lines*own"]
+    gains: Float[Array, " factors"]
+    buckets: list[Bucket]
+    order: Int[Array, " items"]  # each item's place among the buckets' slots
+    free: Position  # 0 for the coordinates that only pad
+
+
+class Point(NamedTuple):
+    llms: Float[Array, "rows llms"]
+    items: list[Stacked]
+    log_volume: Float[Array, ""]
+
+
+def locate(rows: Rows, density: Density, position: Position) -> Point:
+    """The parameters at some coordinates, and the log of the prior volume per unit of those."""
+    lines, own, _ = density.roots.shape
+    white, start = position[: lines * own], lines * own
+    across = einsum("cp,p->c", density.normals, white)
+    along = einsum("fp,p->f", density.factors, white)
+    white = white - einsum("cp,c->p", density.normals, across)
+    white = white + einsum("fp,f->p", density.factors, (density.gains - 1) * along)
+    step = (density.roots * white.reshape(lines, 1, own)).sum(2)
+    shared = jnp.broadcast_to(step[-1, : rows.n_rows - own, None], density.centre[own:].shape)
+    step = jnp.concatenate([step[:-1].T, shared])
+
+    fleet = Fleet(rows=rows, **density.fleet)
+    reach = (fleet.share * step[0] ** 2).sum() / 4
+    llms = fleet.normalise((density.centre + step).at[0].add(-reach * density.centre[0]), jnp)
+    # The coordinates across the gauge move nothing, and are given a standard normal density.
+    log_volume = -(lines - 3) * jnp.log1p(reach) - 0.5 * (across**2).sum()
+
+    items = []
+    for bucket in density.buckets:
+        size, n_blocks, *_, per_block = bucket.roots.shape
+        end = start + size * n_blocks * per_block
+        white, start = position[start:end].reshape(size, n_blocks, 1, 1, per_block), end
+        follow = bucket.follow.reshape(len(along), -1)
+        shift = einsum("f,fx->x", density.gains * along, follow).reshape(bucket.centre.shape)
+        items.append(bucket.centre + shift + _mix(bucket.roots, white))
+    return Point(llms, items, log_volume)
+
+
+@jax.custom_vjp
+def _mix(roots: Array, white: Array) -> Stacked:
+    """(roots · white).sum(0), written out both ways so that XLA vectorises it across items."""
+    return stored(functools.reduce(jnp.add, (r * w for r, w in zip(roots, white, strict=True))))
+
+
+def _unmix(roots: Array, gradient: Stacked) -> tuple[None, Array]:
+    gradient = stored(gradient)
+    entries = [(p, k) for p in range(2) for k in range(gradient.shape[2])]
+    terms = (roots[:, :, p, k] * gradient[None, :, p, k] for p, k in entries)
+    return None, stored(functools.reduce(jnp.add, terms))[:, :, None, None]
+
+
+_mix.defvjp(lambda roots, white: (_mix(roots, white), roots), _unmix)
+
+
+def likelihood_pass(
+    rows: Rows, llms: Array, blocks: Block, items: Stacked, probability_weight: Any
+) -> tuple[Float[Array, "blocks items"], Float[Array, "rows llms"], Stacked]:
+    """One chunk's negative log-likelihood per item, and its gradients for LLMs and items."""
+    narrow, used = rows.narrowed(items.shape[2])
+    padding = blocks.cells.choice.shape[-1] - llms.shape[1]
+    padded = stored(jnp.pad(llms[used], ((0, 0), (0, padding))))
+    for_llms, (losses, for_items) = chunk_gradient.function(
+        narrow, padded, len(items), blocks, stored(items), probability_weight
+    )
+    return losses, jnp.zeros_like(llms).at[used].set(for_llms[:, : llms.shape[1]]), for_items
+
+
+def _item_terms_and_gradients(
+    rows: Rows, llms: Array, items: Stacked, bucket: Bucket, precision: Array, weight: Array
+) -> tuple[Array, tuple[Array, Stacked]]:
+    losses, for_llms, for_items = likelihood_pass(rows, llms, bucket.blocks, items, weight)
+    offset = items - bucket.prior_mean
+    pull = precision[None] * offset
+    total = (losses - bucket.baseline + 0.5 * (pull * offset).sum((1, 2))).sum()
+    return total, (for_llms, for_items + pull)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _item_terms(
+    rows: Rows, llms: Array, items: Stacked, bucket: Bucket, precision: Array, weight: Array
+) -> Array:
+    """A bucket's likelihood and item priors, as a loss."""
+    return _item_terms_and_gradients(rows, llms, items, bucket, precision, weight)[0]
+
+
+_item_terms.defvjp(
+    _item_terms_and_gradients,
+    lambda _, gradients, scale: (*(scale * x for x in gradients), None, None, None),
+)
+
+
+def potential(rows: Rows, density: Density, position: Position) -> Float[Array, ""]:
+    """Minus the log posterior of the coordinates, less the buckets' baselines."""
+    llms, items, log_volume = locate(rows, density, position)
+    total = Fleet(rows=rows, **density.fleet).penalty(llms) - log_volume
+    for bucket, values in zip(density.buckets, items, strict=True):
+        total += _item_terms(
+            rows, llms, values, bucket, density.precision, density.probability_weight
+        )
+    return total
+
+
+def parameters(
+    rows: Rows, density: Density, position: Position
+) -> tuple[Float[Array, "rows llms"], Float[Array, "items 2*options+2"]]:
+    """The LLM matrix; and each item's slopes, intercepts, difficulty and discrimination."""
+    llms, items, _ = locate(rows, density, position)
+    tables = []
+    for bucket, values in zip(density.buckets, items, strict=True):
+        width = values.shape[2]
+        a, c = values.transpose(1, 2, 0, 3)
+        masks = equations.option_masks(bucket.blocks.key, bucket.blocks.n_options, width)
+        b = equations.difficulty(a, c, *masks, rows.epsilon)
+        spare = jnp.zeros((rows.width - width, *b.shape))
+        rise = equations.key_margin(a, c, *masks)[1]
+        table = jnp.concatenate([a, spare, c, spare, b[None], rise[None]])
+        tables.append(table.reshape(len(table), -1).T)
+    return llms, jnp.concatenate(tables)[density.order]

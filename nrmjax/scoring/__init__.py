@@ -1,0 +1,1 @@
+"""All that takes a `Bank`: scoring, selection and adaptive tests."""

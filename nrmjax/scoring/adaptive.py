@@ -1,0 +1,208 @@
+"""Adaptive testing: each item is the best one for the level that the answers so far suggest."""
+
+import itertools
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nrmjax.data.errors import InputError
+from nrmjax.data.matching.find import find, match
+from nrmjax.data.responses import CELL_ARRAYS, LETTERS, MISSING, UNPARSED, Responses
+from nrmjax.scoring.bank.bank import BankLike, as_bank
+from nrmjax.scoring.reference import theta_grid
+from nrmjax.scoring.scores import Placed, place, score, view_of
+from nrmjax.scoring.selection.greedy import POOL, Greedy
+from nrmjax.scoring.selection.rules import examinees
+
+_FEWEST = 10  # answers before an interval may end the test
+_GROWTH = 8  # θ is estimated anew each time the test has grown by this part of itself
+
+
+class AdaptiveTest:
+    """A test of one LLM that picks each item from the answers so far.
+
+        test = AdaptiveTest(fit, precision=0.25)
+        while (item := test.next_item()) is not None:
+            test.tell(ask(*item))
+        test.result()
+
+    Or let `collect(..., adaptive=test)` do the asking.
+
+    Args:
+        fit: A fit, a `Bank`, the path of either, or "mmlu-pro" for the bank that ships with nrmjax.
+        max_items: Stop after this many items.
+        precision: Stop sooner, once θ's standard error is this small.
+        name: The LLM's name in the result.
+    """
+
+    def __init__(
+        self,
+        fit: BankLike,
+        *,
+        max_items: int = 100,
+        precision: float | None = None,
+        name: str = "new",
+    ) -> None:
+        if (
+            isinstance(max_items, bool)
+            or not isinstance(max_items, numbers.Integral)
+            or max_items < 1
+        ):
+            raise InputError(f"max_items is {max_items!r}. Give a whole number from 1.")
+        if precision is not None and not (
+            isinstance(precision, numbers.Real) and 0 < precision < math.inf
+        ):
+            raise InputError(f"precision is {precision!r}. Give a standard error above 0.")
+        self._bank, self._name = as_bank(fit), name
+        self._max_items, self._precision = max_items, precision
+        self._offered = self._bank._data  # the items under the asker's names
+        self._place = np.arange(self._offered.n_items)  # each bank item's place there, or -1
+        self._pool = self._part = self._placed = None
+        self._queue: list[int] = []
+        self._asked: list[int] = []  # both are places in the pool
+        self._answers: list[Responses] = []
+        self._waiting = False
+
+    def restrict(self, available: Responses) -> None:
+        """Before the first item: ask only the bank's items that are among these, by their names."""
+        if self._pool is not None:
+            raise InputError(
+                "The test has begun. Restrict it before the first item, or make a new one."
+            )
+        match(self._bank._data, available, quiet=True)
+        found = find(self._bank._data, available)
+        usable = found.index >= 0
+        usable[list(found.moves)] = False
+        self._offered, self._name = available, str(available.models[0])
+        self._place = np.full(len(self._place), -1)
+        self._place[found.index[usable]] = np.flatnonzero(usable)
+
+    def next_item(self) -> tuple[str, str] | None:
+        """The benchmark and item to ask, the same until it is told; None when the test is over."""
+        if not self._waiting:
+            if not self._queue and len(self._asked) < self._max_items:
+                self._plan()
+            if not self._queue:
+                return None
+            self._asked.append(self._queue.pop(0))
+            self._waiting = True
+        i = self._place[self._index[-1]]
+        return str(self._offered.benchmark[i]), str(self._offered.items[i])
+
+    def tell(self, answer: Any) -> None:
+        """The answer to that item.
+
+        Give a letter; an option's number, from 0; one probability per option; None for a reply that
+        names no option; or `Responses` of one LLM and one item.
+        """
+        if not self._waiting:
+            raise InputError("No item is waiting for an answer. Call next_item first.")
+        self._answers.append(self._as_responses(answer, int(self._index[-1])))
+        self._waiting = False
+
+    @property
+    def responses(self) -> Responses:
+        """The answers so far, under the bank's names."""
+        if not self._answers:
+            raise InputError("The test has no answers yet.")
+        bank, index = self._bank._data, self._index[: len(self._answers)]
+        cells: dict[str, Any] = {"choice": np.hstack([answer.choice for answer in self._answers])}
+        for name in CELL_ARRAYS:
+            given = [
+                (k, x[0, 0])
+                for k, answer in enumerate(self._answers)
+                if (x := getattr(answer, name)) is not None
+            ]
+            if given:
+                shape = (1, len(index), int(bank.n_options[index].max()))[: 2 + given[0][1].ndim]
+                cells[name] = np.full(
+                    shape, np.nan if given[0][1].dtype.kind == "f" else 0, given[0][1].dtype
+                )
+                for k, value in given:
+                    cells[name][0, k] = (
+                        np.pad(value, (0, shape[2] - len(value))) if value.ndim else value
+                    )
+        if "probs" in cells:
+            cells["probs"][np.isnan(cells["probs"][:, :, 0])] = np.nan
+        labels: dict[str, Any] = {
+            name: getattr(bank, name)[index]
+            for name in ("items", "benchmark", "n_options", "key", "positional")
+        }
+        runs = {
+            str(b): {**run, "model": self._name, "benchmark": str(b)}
+            for b, answer in zip(labels["benchmark"], self._answers, strict=True)
+            for run in answer.runs
+        }
+        return Responses(
+            models=np.array([self._name]), runs=tuple(runs.values()), **labels, **cells
+        )
+
+    def result(self) -> pd.DataFrame:
+        """What `score` says of the answers so far."""
+        return score(self._bank, self.responses)
+
+    @property
+    def _index(self) -> np.ndarray:
+        assert self._pool is not None
+        return self._pool[self._asked]
+
+    def _as_responses(self, answer: Any, item: int) -> Responses:
+        bank = self._bank._data
+        n, key = int(bank.n_options[item]), int(bank.key[item])
+        if isinstance(answer, Responses):
+            if answer.choice.shape != (1, 1) or (answer.n_options[0], answer.key[0]) != (n, key):
+                raise InputError(
+                    "These responses are not one LLM's answer to the item that was asked."
+                )
+            return answer
+        if isinstance(answer, str) and answer.strip().upper() in list(LETTERS[:n]):
+            answer = LETTERS.index(answer.strip().upper())
+        cell: dict[str, Any]
+        whole = isinstance(answer, int | np.integer) and not isinstance(answer, bool)
+        if answer is None or (whole and UNPARSED <= int(answer) < n):
+            cell = {"choice": [[UNPARSED if answer is None else answer]]}
+        elif not isinstance(answer, str) and np.shape(answer) == (n,):
+            cell = {"probs": [[answer]], "choice": [[MISSING]]}
+        else:
+            raise InputError(
+                f"The answer {answer!r} does not fit an item of {n} options. Give a letter up to "
+                f"{LETTERS[n - 1]}, a number from 0 to {n - 1}, {n} probabilities, or None."
+            )
+        return Responses.from_arrays(key=[key], n_options=[n], **cell)
+
+    def _plan(self) -> None:
+        """Score the answers so far; unless that ends the test, queue the next few items."""
+        bank, asked = self._bank, np.array(self._asked, int)
+        if self._pool is None or self._part is None:
+            # Items for a little beyond the fleet too, where later LLMs will be.
+            grid = theta_grid(bank._reference.traits)
+            among = (self._place >= 0) & (bank._reference.facts.coverage > 0)
+            self._pool, self._part = bank._shortlist(
+                max(POOL, 2 * self._max_items), np.r_[grid, grid[-1] + 1], among
+            )
+        part, placed = self._part, self._estimate() if asked.size else None
+        precise = placed is not None and placed.variance <= (self._precision or 0) ** 2
+        if precise and self.responses.answered.sum() >= _FEWEST:
+            return
+        traits = examinees(part, None)[::4] if placed is None else placed.raw.traits[None]
+        greedy = Greedy(part, traits, bank._spread)
+        greedy.taken[asked] = True
+        if placed is not None:
+            held = np.bincount(
+                part.facts.group[asked], part.facts.information[asked] + 1e-9, len(part.shares)
+            )
+            greedy.assume(placed.raw.covariance, held / held.sum() / placed.raw.covariance[0, 0])
+        count = min(1 + len(asked) // _GROWTH, self._max_items - len(asked))
+        self._queue = list(itertools.islice(greedy, count))
+
+    def _estimate(self) -> Placed | None:
+        assert self._part is not None
+        part = self._part.of(np.array(self._asked))
+        sheet = part.sheet.answered(self.responses, 0, self._bank._reading)
+        view, last = view_of(part, sheet, "full"), self._placed
+        start = last.raw.traits if last is not None and last.view == view else None
+        self._placed = place(self._bank, part, self._index, sheet, view, start)
+        return self._placed

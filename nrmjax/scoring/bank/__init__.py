@@ -1,0 +1,1 @@
+"""Calibrated items, and their file."""

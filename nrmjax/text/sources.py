@@ -1,0 +1,250 @@
+"""Files on disk or inside zip and gzip files, opened alike and held to the size limits."""
+
+import contextlib
+import dataclasses
+import functools
+import gzip
+import io
+import lzma
+import os
+import shutil
+import stat
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+from nrmjax.data.errors import InputError
+from nrmjax.text import limits
+
+Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
+
+_ZSTD = 93
+_BUFFER = 1 << 16
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error)
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """One file. `place` is where in it reading has got to, for messages.
+
+    `path` is absolute, runs on inside a zip file, and has no `.gz`. `folder` gives the files
+    of any folder, by name, so that a reader can find the companions of its log.
+    """
+
+    name: str
+    path: PurePath
+    opener: Opener
+    folder: Callable[[PurePath], dict[str, "Source"]]
+    size: int
+    identity: tuple[Any, ...]  # the same for one file, by whatever path it is reached
+    depth: int = 0
+    place: int | str | None = None
+
+    def error(self, message: str) -> InputError:
+        place = f"line {self.place:,}" if isinstance(self.place, int) else self.place
+        return InputError(f"{self.name}{f', {place}' if place else ''}: {message}")
+
+    def siblings(self) -> dict[str, "Source"]:
+        return self.folder(self.path.parent)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The file's bytes, unpacked if they are gzipped."""
+        try:
+            with self.opener() as stream:
+                if stream.peek(2)[:2] == b"\x1f\x8b":  # type: ignore[attr-defined]
+                    stream = _capped(gzip.GzipFile(fileobj=stream), self.size, self)
+                yield stream
+        except (FileNotFoundError, PermissionError) as error:
+            raise self.error(f"{error.strerror}. Check the path.") from None
+        except _DAMAGE as error:
+            raise self.error(
+                f"the file is truncated or damaged ({error}). Copy it again."
+            ) from None
+
+    @contextlib.contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """As `open`, for formats that are read out of order."""
+        with self.open() as stream:
+            if stream.seekable():
+                yield stream
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                copy.seek(0)
+                yield copy
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+
+class _Capped(io.RawIOBase):
+    def __init__(self, stream: Any, packed: int, source: Source) -> None:
+        self._stream, self._packed, self._source, self._count = stream, packed, source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = getattr(self._stream, "read1", self._stream.read)(len(buffer))
+        self._count += len(data)
+        check_unpacked(self._source, self._count, self._packed)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _capped(stream: Any, packed: int, source: Source) -> IO[bytes]:
+    return io.BufferedReader(_Capped(stream, packed, source), _BUFFER)
+
+
+def check_unpacked(source: Source, size: int, packed: int) -> None:
+    if size > (limit := limits.unpacked_limit(packed)):
+        raise source.error(
+            f"it unpacks to more than the limit of {limit:,} bytes for a file of its size. "
+            "If it really is a log, unpack it first."
+        )
+
+
+class Disk:
+    """Files on disk. It remembers the folders listed last, since logs share companions."""
+
+    def __init__(self) -> None:
+        self._folder = functools.lru_cache(4)(self._list)
+
+    def file(self, path: Path) -> Source:
+        return self._source(path, _status(path))
+
+    def _source(self, path: Path, status: os.stat_result) -> Source:
+        absolute = os.path.abspath(path)  # noqa: PTH100
+        return Source(
+            str(path),
+            PurePath(absolute.removesuffix(".gz")),
+            lambda: path.open("rb", _BUFFER),
+            self._folder,
+            status.st_size,
+            (status.st_dev, status.st_ino or absolute),
+        )
+
+    def _list(self, folder: PurePath) -> dict[str, Source]:
+        try:
+            with os.scandir(folder) as entries:
+                files = [self._source(Path(e.path), e.stat()) for e in entries if e.is_file()]
+        except OSError:
+            return {}
+        return {source.path.name: source for source in sorted(files, key=lambda s: s.name)}
+
+    def walk(self, root: Path) -> Iterator[Source]:
+        """Every file below `root` that is not hidden, in order of name. Links are followed once."""
+        seen: set[Path] = set()
+        pending = [root]
+        while pending:
+            status = _status(path := pending.pop())
+            if stat.S_ISREG(status.st_mode):
+                yield self._source(path, status)
+            elif stat.S_ISDIR(status.st_mode) and path.resolve() not in seen:
+                seen.add(path.resolve())
+                try:
+                    with os.scandir(path) as entries:
+                        names = [e.name for e in entries if e.is_file() or e.is_dir()]
+                except OSError as error:
+                    raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+                pending += [path / name for name in sorted(names)[::-1] if not _hidden(name)]
+
+
+def _status(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__")
+
+
+@contextlib.contextmanager
+def open_zip(source: Source) -> Iterator[dict[str, Source]]:
+    """The members of a zip file, by name. Of two with one name, the last counts."""
+    if source.depth >= limits.MAX_CONTAINERS:
+        raise source.error(
+            f"zip files are nested past the limit of {limits.MAX_CONTAINERS}. Unpack them first."
+        )
+    with source.seekable() as stream, zipfile.ZipFile(stream) as archive:
+        entries = [info for info in archive.infolist() if not info.is_dir()]
+        check_unpacked(source, sum(info.file_size for info in entries), source.size)
+        folders: dict[PurePath, dict[str, Source]] = {}
+        members: dict[str, Source] = {}
+        for info in entries:
+            parts = [
+                part for part in info.filename.replace("\\", "/").split("/") if part.strip(".")
+            ]
+            if not parts or any(map(_hidden, parts)):
+                continue
+            members[info.filename] = member = Source(
+                f"{source.name}/{info.filename}",
+                source.path.joinpath(*parts[:-1], parts[-1].removesuffix(".gz")),
+                functools.partial(_member, source, archive, stream, info),
+                lambda folder: folders.get(folder, {}),
+                info.compress_size,
+                (source.identity, info.filename),
+                source.depth + 1,
+            )
+            folders.setdefault(member.path.parent, {})[member.path.name] = member
+        yield members
+
+
+@contextlib.contextmanager
+def _member(
+    source: Source, archive: zipfile.ZipFile, stream: IO[bytes], info: zipfile.ZipInfo
+) -> Iterator[IO[bytes]]:
+    if info.flag_bits & 1:
+        raise source.error("the zip file is encrypted. Unpack it first.")
+    if info.compress_type == _ZSTD:
+        yield io.BufferedReader(io.BytesIO(_zstd(source, stream, info)))  # type: ignore[arg-type]
+        return
+    try:
+        member = archive.open(info)
+    except NotImplementedError as error:
+        raise source.error(f"{info.filename}: {error}. Unpack the zip file first.") from None
+    with member:
+        yield _capped(member, source.size, source)
+
+
+def _zstd(source: Source, stream: IO[bytes], info: zipfile.ZipInfo) -> bytes:
+    """A member in zstd frames, which `zipfile` cannot read before Python 3.14."""
+    import zstandard
+
+    if info.file_size > (limit := 16 * limits.MAX_RECORD_BYTES):
+        raise source.error(
+            f"{info.filename} is past the limit of {limit:,} bytes. Unpack it first."
+        )
+    stream.seek(info.header_offset + 26)
+    stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
+    packed = stream.read(min(info.compress_size, limit))
+    try:
+        frames = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+        data = frames.read(info.file_size + 1)
+    except zstandard.ZstdError as error:
+        raise zipfile.BadZipFile(f"{info.filename}: {error}") from None
+    if len(data) != info.file_size or zlib.crc32(data) != info.CRC:
+        raise zipfile.BadZipFile(f"{info.filename} fails its checksum")
+    return data
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding that a byte-order mark, or the zero bytes of UTF-16, points to."""
+    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
+        return "utf-32"
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    even, odd = head[0:200:2], head[1:200:2]
+    if odd.count(0) > len(odd) / 2 and 0 not in even:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 and 0 not in odd:
+        return "utf-16-be"
+    return "utf-8-sig"

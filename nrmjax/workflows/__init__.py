@@ -1,0 +1,1 @@
+"""`fit` and `sample`: check the arguments once, then do the work."""

@@ -1,0 +1,104 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import nrmjax
+from nrmjax import InputError, NrmjaxWarning, Responses
+from nrmjax.cli.main import main
+
+quiet = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
+
+
+def marks(right, **labels):
+    key = np.zeros(right.shape[1], int)
+    return Responses.from_arrays(
+        choice=1 - right, key=key, n_options=2, models=["a", "b"], **labels
+    )
+
+
+def test_key_probability_is_the_paired_t_interval_overall_and_per_benchmark():
+    probs, benchmark = (
+        np.random.default_rng(0).dirichlet([2, 1, 1], (2, 40)),
+        ["x"] * 25 + ["y"] * 15,
+    )
+    data = Responses.from_arrays(probs=probs, key=[0] * 40, models=["a", "b"], benchmark=benchmark)
+    rows = nrmjax.compare(data, "a", "b").set_index(["measure", "benchmark"])
+    for name, items in (("(overall)", slice(None)), ("x", slice(25)), ("y", slice(25, None))):
+        interval = stats.ttest_rel(*probs[:, items, 0]).confidence_interval()
+        found = rows.loc[("key_probability", name), ["low", "high"]].to_numpy(float)
+        np.testing.assert_allclose(found, interval, atol=1e-6)
+
+
+def test_accuracy_nears_the_paired_t_interval_and_covers_on_few_items():
+    right = (np.random.default_rng(1).random((2, 5000)) < [[0.7], [0.6]]).astype(int)
+    row = nrmjax.compare(marks(right), "a", "b").iloc[0]
+    interval = stats.ttest_rel(*right).confidence_interval()
+    np.testing.assert_allclose([row["low"], row["high"]], interval, atol=1e-4)
+    covered = 0.0
+    for won, lost in np.ndindex(9, 6):
+        right = np.array([[1] * won + [0] * (20 - won), [0] * (20 - lost) + [1] * lost])
+        row = nrmjax.compare(marks(right), "a", "b").iloc[0]
+        chance = stats.multinomial.pmf([won, lost, 20 - won - lost], 20, [0.15, 0.05, 0.8])
+        covered += chance * (row["low"] <= 0.1 <= row["high"])
+    assert covered > 0.94
+
+
+def test_unparsed_answers_are_left_out_or_wrong():
+    data = Responses.from_arrays(
+        choice=[[0, 0, -2, -1], [0, 1, 0, 0]], key=[0] * 4, models=["a", "b"]
+    )
+    with pytest.warns(NrmjaxWarning, match="unparsed"):
+        assert nrmjax.compare(data, "a", "b").loc[0, ["difference", "n_items"]].tolist() == [0.5, 2]
+    row = nrmjax.compare(data, "a", "b", unparsed="wrong").iloc[0]
+    assert (row["difference"], row["n_items"]) == (0, 3)
+
+
+def test_a_fit_adds_theta_with_its_covariance(choice_fit):
+    fit = choice_fit[1]
+    row, v = nrmjax.compare(fit, *fit.responses.models[:2]).iloc[0], fit.theta_covariance
+    spread = np.sqrt(v[0, 0] + v[1, 1] - 2 * v[0, 1])
+    interval = stats.norm.interval(0.95, fit.theta[0] - fit.theta[1], spread)
+    np.testing.assert_allclose([row["low"], row["high"]], interval)
+
+
+@quiet
+def test_scored_llms_from_a_table_and_paired_against_a_bank(choice_fit):
+    simulation, fit = choice_fit
+    new = simulation.responses.subset(llms=[0, 0], items=slice(80))
+    new.choice[1, :4] = new.key[:4]
+    new = dataclasses.replace(new, models=np.array(["step-1", "step-2"]))
+    scores = nrmjax.score(fit, new, fleet=True)
+    apart = nrmjax.compare(scores, "step-2", "step-1").iloc[0]
+    two = scores.set_index("model").loc[["step-2", "step-1"]]
+    interval = stats.norm.interval(0.95, -np.diff(two["theta"])[0], np.hypot(*two["theta_se"]))
+    np.testing.assert_allclose([apart["low"], apart["high"]], interval)
+    paired = nrmjax.compare(new, "step-2", "step-1", bank=fit)
+    assert paired["difference"][0] == pytest.approx(apart["difference"])
+    assert paired["se"][0] < 0.8 * apart["se"] and paired["measure"][1] == "accuracy"
+    member = str(fit.responses.models[3])
+    direct = nrmjax.compare(new, "step-1", member, bank=fit)
+    pd.testing.assert_frame_equal(direct, nrmjax.compare(scores, "step-1", member), atol=1e-4)
+
+
+def test_bad_input():
+    data, scores = marks(np.eye(2, dtype=int)), pd.DataFrame({"model": ["a", "a", "b"]})
+    for source, a, b, message in (
+        (data, "a", "bb", "Did you mean 'b'"),
+        (data, "a", "a", "two different"),
+        (data.subset(cells=np.eye(2)), "a", "b", "no item in common"),
+        ("runs/", "a", "b", "not str"),
+        (scores, "a", "b", "no column 'theta'"),
+        (scores.assign(theta=0.0, theta_se=1.0), "a", "b", "Several rows"),
+    ):
+        with pytest.raises(InputError, match=message):
+            nrmjax.compare(source, a, b)
+
+
+def test_the_command_reads_scores_as_a_spreadsheet_saves_them(tmp_path, capsys):
+    (path := tmp_path / "scores.csv").write_text("model;theta;theta_se\n'-a;1,5;0,3\nb;0,25;0,4\n")
+    assert main(["compare", str(path)]) == 0
+    said = capsys.readouterr().out
+    assert "A = -a" in said and "[+0.270, +2.230]" in said and "A ahead" in said

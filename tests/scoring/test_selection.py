@@ -1,0 +1,182 @@
+import dataclasses
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from scipy.stats import norm
+
+import nrmjax
+from nrmjax import AdaptiveTest, InputError
+from nrmjax.cli.main import main
+from nrmjax.data.matching.find import match
+from nrmjax.scoring.bank.bank import as_bank
+from nrmjax.scoring.selection.export import lm_eval_samples
+
+pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
+
+
+def information(model, theta):
+    a, c = np.asarray(model.slopes, float), np.asarray(model.intercepts, float)
+    p = softmax(np.multiply.outer(np.atleast_1d(theta), a) + c, -1)
+    return ((p * a**2).sum(-1) - (p * a).sum(-1) ** 2).mean(0)
+
+
+def places(fit, table):
+    return pd.Index(fit.responses.items).get_indexer(table["item"])
+
+
+def test_the_papers_rule_takes_the_most_informative(choice_fit):
+    fit = choice_fit[1]
+    table, mean = nrmjax.select(fit, 20, rule="paper"), information(fit.model, fit.theta)
+    assert places(fit, table).tolist() == np.argsort(-mean)[:20].tolist()
+    np.testing.assert_allclose(table["information"], mean[places(fit, table)], rtol=1e-5)
+
+
+def test_information_by_benchmark_is_the_mean_of_its_items(choice_fit):
+    simulation, fit = choice_fit
+    table, each = as_bank(fit).information(0.5, by="benchmark"), information(fit.model, 0.5)
+    expected = [each[simulation.responses.benchmark == name].mean() for name in table["benchmark"]]
+    np.testing.assert_allclose(table["information_binary"] + table["information_wrong"], expected)
+    assert table["n_items"].sum() == 600
+
+
+def test_the_default_is_nested_and_truly_informative(choice_fit):
+    simulation, fit = choice_fit
+    short, long = nrmjax.select(fit, 20), nrmjax.select(fit, 80)
+    assert long["item"][:20].tolist() == short["item"].tolist()
+    a = np.asarray(simulation.truth.slopes, float)
+    logits = np.multiply.outer(simulation.truth.theta, a) + np.asarray(simulation.truth.intercepts)
+    p, by_trait = softmax(logits, -1), np.stack([np.broadcast_to(a, logits.shape), logits])
+    by_trait -= (p * by_trait).sum(-1, keepdims=True)
+    fisher = np.einsum("jik,xjik,yjik->ijxy", p, by_trait, by_trait)
+
+    def true_variance(items):
+        return np.linalg.inv(fisher[items].sum(0) + np.diag([1, 10]))[:, 0, 0].mean()
+
+    rng = np.random.default_rng(0)
+    by_luck = [true_variance(rng.choice(600, 20, replace=False)) for _ in range(200)]
+    assert true_variance(places(fit, short)) < np.quantile(by_luck, 0.1)
+    assert (long["discrimination"] > 0).all() and long.attrs["se"] < short.attrs["se"]
+    gap = long.attrs["detectable"] / (np.sqrt(2) * long.attrs["se"])
+    assert norm.sf(norm.ppf(0.975) - gap) == pytest.approx(0.8, abs=1e-3)
+
+
+@pytest.mark.parametrize("rule", ["ranking", "accuracy", "paper"])
+@pytest.mark.parametrize("n", [1, 599, 600])
+def test_any_count_gives_that_many_items(choice_fit, rule, n):
+    assert nrmjax.select(choice_fit[1], n, rule=rule)["item"].nunique() == n
+
+
+@pytest.mark.parametrize("rule", ["ranking", "accuracy"])
+def test_a_precision_is_reached_and_is_what_score_reports(choice_fit, rule):
+    simulation, fit = choice_fit
+    target = 1.001 * nrmjax.select(fit, 60, rule=rule).attrs["se"]
+    table = nrmjax.select(fit, precision=target, rule=rule)
+    assert 40 <= len(table) <= 75 and table.attrs["se"] <= target
+    rows = nrmjax.score(fit, simulation.responses.subset(items=places(fit, table)))
+    errors = rows["theta_se" if rule == "ranking" else "expected_accuracy_se"]
+    assert np.sqrt((errors**2).mean()) == pytest.approx(table.attrs["se"], rel=0.25)
+
+
+def test_around_aims_at_a_level(choice_fit):
+    fit = choice_fit[1]
+    best = fit.theta.argmax()
+    high = nrmjax.select(fit, 30, around=str(fit.responses.models[best]))
+    low, there = nrmjax.select(fit, 30, around=-1.5), information(fit.model, fit.theta[best])
+    assert there[places(fit, high)].sum() > 1.3 * there[places(fit, low)].sum()
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"n": 0}, "from 1 to"),
+        ({"n": 601}, "600 items"),
+        ({"n": 2.5}, "whole number"),
+        ({"n": 5, "precision": 0.3}, "not both"),
+        ({"precision": 0.001}, "out of reach"),
+        ({"precision": float("nan")}, "above 0"),
+        ({"rule": "best"}, "Use one of"),
+        ({"around": "nobody"}, "no LLM named"),
+    ],
+)
+def test_bad_settings(choice_fit, how, message):
+    with pytest.raises(InputError, match=message):
+        nrmjax.select(choice_fit[1], **how)
+
+
+def test_the_lm_eval_export_avoids_its_traps(choice_fit):
+    data = choice_fit[0].responses
+    info = {"source_task": data.benchmark.tolist(), "source_id": list(range(600))}
+    run = {"tool": "lm-eval", "shots": 5, "chat_template": True}
+    runs = [run | {"benchmark": name} for name in np.unique(data.benchmark).tolist()]
+    logged = dataclasses.replace(data, item_info=info, runs=runs)
+    task = str(data.benchmark[0])
+    rows = np.flatnonzero(data.benchmark == task)[[40, 3, 17]]
+    table = pd.DataFrame({"benchmark": task, "item": data.items[rows]})
+    samples = lm_eval_samples(logged, table)
+    assert samples.by_task == {task: sorted(rows)}
+    words = shlex.split(samples.command(Path("my samples.json")))
+    assert words[words.index("--tasks") + 1] == task and "my samples.json" in words
+    assert {"--num_fewshot", "5", "--apply_chat_template", "--log_samples"} <= set(words)
+    assert "few-shot" in " ".join(samples.notes) and "--cache_requests" in " ".join(samples.notes)
+    collected = dataclasses.replace(logged, runs=[run | {"tool": "nrmjax"} for run in runs])
+    with pytest.raises(InputError, match="collect --items"):
+        lm_eval_samples(collected, table)
+
+
+def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path):
+    paths = tmp_path / "short.csv", tmp_path / "short.json"
+    assert main(["select", "mmlu-pro", "-o", str(paths[0]), "--lm-eval", str(paths[1])]) == 0
+    bank, chosen = nrmjax.Bank.load("mmlu-pro")._data, pd.read_csv(paths[0])
+    rows, names = [], []
+    for task, docs in json.loads(paths[1].read_text()).items():
+        items = np.flatnonzero(bank.benchmark == task.removeprefix("mmlu_pro_").replace("_", " "))
+        rows += items[docs].tolist()
+        names += [(task, str(doc)) for doc in docs]
+    tasks, ids = map(np.array, zip(*names, strict=True))
+    run = dataclasses.replace(bank.subset(llms=[0], items=rows), benchmark=tasks, items=ids)
+    assert len(chosen) == 41 and set(chosen["item"]) <= set(match(bank, run).data.items)
+
+
+def take(test, data, llm):
+    while (item := test.next_item()) is not None:
+        assert test.next_item() == item
+        i = data.items.tolist().index(item[1])
+        test.tell(data.choice[llm, i] if data.probs is None else data.probs[llm, i])
+    return test.responses
+
+
+def test_an_adaptive_test_follows_the_llm(choice_fit):
+    simulation, fit = choice_fit
+    data, order = simulation.responses, np.argsort(fit.theta)
+    weak, strong = (take(AdaptiveTest(fit, max_items=30), data, j) for j in order[[0, -1]])
+    assert weak.n_items == len(set(weak.items)) == 30
+    at_top = information(fit.model, fit.theta.max())
+    totals = [at_top[np.isin(data.items, x.items)].sum() for x in (strong, weak)]
+    assert totals[0] > 1.3 * totals[1]
+
+
+def test_an_adaptive_test_stops_at_its_precision(probs_fit):
+    simulation, fit = probs_fit
+    llm, target = np.argsort(fit.theta)[7], nrmjax.select(fit, 25).attrs["se"]
+    asked = take(test := AdaptiveTest(fit, precision=target), simulation.responses, llm)
+    assert 10 <= asked.n_items < 60 and test.result()["theta_se"][0] <= 1.01 * target
+    index = pd.Index(simulation.responses.items).get_indexer(asked.items)
+    np.testing.assert_allclose(asked.probs[0], simulation.responses.probs[llm, index], atol=1e-6)
+
+
+def test_what_an_adaptive_test_can_be_told(choice_fit):
+    test = AdaptiveTest(as_bank(choice_fit[1]), max_items=4)
+    with pytest.raises(InputError, match="next_item first"):
+        test.tell("A")
+    for answer in ("c", 1, None, [0.1, 0.1, 0.1, 0.7]):
+        test.next_item()
+        for bad in ("E", 4, True, [0.5, 0.5], "AB"):
+            with pytest.raises(InputError, match="does not fit"):
+                test.tell(bad)
+        test.tell(answer)
+    assert test.next_item() is None and test.responses.choice.tolist() == [[2, 1, -2, 3]]
