@@ -42,6 +42,7 @@ def _located(source: Source) -> Iterator[None]:
 
 def _tables() -> Any:
     """The table readers, imported on first use: Arrow is slow to load, and logs do without it."""
+    from nrmjax.readers.tables import layouts
 
     return layouts
 
