@@ -20,6 +20,8 @@ COMMANDS = {
     "convert": "read logs or tables into one responses file",
     "fit": "rank LLMs and calibrate items",
     "compare": "paired differences between two LLMs",
+    "check": "did a change hurt? A verdict on each candidate against a baseline",
+    "report": "write the HTML report of a saved fit",
     "sample": "draw from the posterior with NUTS",
     "score": "place new LLMs on the scale of a saved fit",
     "select": "choose a short test from a saved fit",

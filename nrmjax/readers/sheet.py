@@ -27,6 +27,7 @@ class Answers:
     unreported: Bool[np.ndarray, "rows options"] | None = None
     bound: Float32[np.ndarray, " rows"] | None = None
     n_samples: Int16[np.ndarray, " rows"] | None = None
+    partial: Float32[np.ndarray, " rows"] | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         present = {name: getattr(self, name) for name in ("choice", *CELL_ARRAYS)}

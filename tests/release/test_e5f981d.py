@@ -133,7 +133,7 @@ def test_an_audits_decisions_apply():
 
 
 def test_every_name_argument_column_and_flag_is_accepted(copied):
-    now = write_files.interface()
+    now = write_files.interface([n for n in RELEASED["names"] if "." not in n], RELEASED["flags"])
     for name, then in RELEASED["names"].items():
         owner, _, member = name.partition(".")
         assert name in now["names"] or hasattr(getattr(nrmjax, owner), member), name

@@ -99,9 +99,9 @@ def parameters(function):
     return [[p.name, p.kind.name] for p in inspect.signature(function).parameters.values()]
 
 
-def interface():
+def interface(public=nrmjax.__all__, commands=COMMANDS):
     names, flags = {}, {}
-    for name in nrmjax.__all__:
+    for name in public:
         thing = getattr(nrmjax, name)
         if not inspect.isclass(thing):
             names[name] = parameters(thing)
@@ -114,7 +114,7 @@ def interface():
         for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ():
             if not field.name.startswith("_"):
                 names[f"{name}.{field.name}"] = None
-    for command in COMMANDS:
+    for command in commands:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"nrmjax.cli.{command}").add_arguments(parser)
         flags[command] = {
