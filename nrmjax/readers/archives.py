@@ -7,7 +7,7 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.record import Item, Run
 from nrmjax.readers.sheet import Answers, Sheet
 
-TEXT_FIELDS = ("question", "options", "source_task", "source_id", "hash")
+TEXT_FIELDS = ("question", "options", "source_task", "source_id", "hash", "category", "cluster")
 
 
 def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[Sheet]:
@@ -15,7 +15,8 @@ def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[S
     info = {field: data.item_info.get(field) or [None] * data.n_items for field in TEXT_FIELDS}
     info["options"] = [tuple(map(str, texts)) if texts else None for texts in info["options"]]
     labels = (data.benchmark, data.items, data.key, data.n_options, data.positional)
-    rows = zip(*(values.tolist() for values in labels), *info.values(), strict=True)
+    columns = (*(values.tolist() for values in labels), *info.values(), data.scored.tolist())
+    rows = zip(*columns, strict=True)
     numbers = np.array([context.number(Item(*row)) for row in rows], np.int32)
     if extra := sorted(data.item_info.keys() - set(TEXT_FIELDS)):
         context.account.note("Item information not carried into the merge", *extra)

@@ -27,7 +27,14 @@ class Skip(Exception):
 
 
 class Item(NamedTuple):
-    """An item as one source shows it. `n_options` is 0 if the source does not say."""
+    """An item as one source shows it. `n_options` is 0 if the source does not say.
+
+    Attributes:
+        category: The task's own category.
+        cluster: Items of a benchmark with the same one, such as a passage's hash, are one unit.
+        scored: It has no options. Give it key 0 and 2 options, and its answers choice 0 or RIGHT
+            and 1 or WRONG. An item for which no source has a key comes out as scored too.
+    """
 
     benchmark: str
     id: str
@@ -39,6 +46,9 @@ class Item(NamedTuple):
     source_task: str | None = None
     source_id: int | str | None = None
     hash: str | None = None
+    category: str | None = None
+    cluster: str | None = None
+    scored: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,6 +90,7 @@ class Record(NamedTuple):
         scores: Natural logs. A sentinel such as -9999 marks an option that went unreported.
         stated: The log's own verdict on this answer, 1 or 0; NaN if it gives none.
         bound: What unlisted options can hold on average, if the scores came from a top-k list.
+        partial: The score, from 0 to 1, of an answer to a scored item. It decides the choice.
     """
 
     run: Run
@@ -88,6 +99,7 @@ class Record(NamedTuple):
     scores: Sequence[float] = ()
     stated: float = math.nan
     bound: float = math.nan
+    partial: float = math.nan
 
 
 def verdict(value: Any) -> float:

@@ -94,7 +94,7 @@ def gather(records: Iterable[Record], context: Context) -> list[Sheet]:
     """Pack records into one sheet per run, as they arrive."""
     piles: dict[Run, tuple[list[float], list[float]]] = {}
     numbers = context.items
-    for run, item, choice, scores, stated, bound in records:
+    for run, item, choice, scores, stated, bound, partial in records:
         key, n_options = item[2:4]
         if not 0 <= key < n_options <= MAX_OPTIONS or n_options < 2:
             fits = 2 <= n_options <= MAX_OPTIONS
@@ -109,13 +109,13 @@ def gather(records: Iterable[Record], context: Context) -> list[Sheet]:
         if (pile := piles.get(run)) is None:
             pile = piles[run] = ([], [])
         number = numbers.setdefault(item, len(numbers))
-        pile[0].extend((number, key, choice, len(scores), stated, bound))
+        pile[0].extend((number, key, choice, len(scores), stated, bound, partial))
         pile[1].extend(scores)
     return [_sheet(run, *pile, context) for run, pile in piles.items()]
 
 
 def _sheet(run: Run, fields: list[float], flat: list[float], context: Context) -> Sheet:
-    number, key, choice, widths, stated, bound = np.array(fields, float).reshape(-1, 6).T
+    number, key, choice, widths, stated, bound, partial = np.array(fields, float).reshape(-1, 7).T
     answers = Answers(choice.astype(np.int8))
     if len(flat):
         scores = np.full((len(number), int(widths.max())), -np.inf)
@@ -125,5 +125,8 @@ def _sheet(run: Run, fields: list[float], flat: list[float], context: Context) -
         with_mass = run.has_mass and run.protocol.get("scoring") != TEXT_SCORES
         answers = from_scores(scores, answers.choice, bound, with_mass=with_mass)
         answers.choice[(answers.choice == MISSING) & (widths > 0)] = UNPARSED
+    if (given := ~np.isnan(partial)).any():
+        answers.choice[given] = partial[given] < 0.5
+        answers.partial = partial.astype(np.float32)
     right = (answers.choice == key) | (answers.choice == RIGHT)
     return Sheet(run, number.astype(np.int32), answers, right, stated.astype(np.float32))

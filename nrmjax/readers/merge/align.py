@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from nrmjax.data.content import digest, plain, positions
 from nrmjax.data.errors import InputError
@@ -18,6 +18,7 @@ from nrmjax.readers.sheet import Sheet
 # Whose benchmark, id and option order an aligned item takes: by tool, then by scoring style.
 _PREFERRED = {"archive": 0, "lm-eval": 1}
 _STYLES = {LETTER_SCORES: 0, GENERATED: 1, TEXT_SCORES: 2}
+_SHARED = ("source_task", "source_id", "category", "cluster")  # taken from whichever source has it
 
 
 @dataclasses.dataclass
@@ -28,6 +29,7 @@ class Alignment:
     column: Int[np.ndarray, " versions"]
     moves: dict[int, list[int]]
     renamed: Int[np.ndarray, " versions"]  # 0, or a code for a benchmark other than its item's
+    scored: Bool[np.ndarray, " versions"]
 
 
 def _label(item: Item) -> str:
@@ -45,7 +47,7 @@ def _contents(versions: list[Item]) -> list[Any]:
         if item.question:
             question, options = plain(item.question), [plain(text) for text in item.options or ()]
             if not item.hash:
-                versions[v] = item = Item(*item[:-1], digest([question, *options]))
+                versions[v] = item = Item(*item[:9], digest([question, *options]), *item[10:])
             options.sort()
             # A question alone, such as "Which is true?", says too little across benchmarks.
             contents[v] = hash((question, *options)) if options else (item.benchmark, item.hash)
@@ -118,11 +120,11 @@ class _Aligner:
         self.column[v] = c
         if move:
             self.moves[v] = move
-        gaps = {f: new for f, old, new in zip(Item._fields, home, item, strict=True) if old is None}
         self.homes[c] = home._replace(
             positional=home.positional and item.positional and not move,
             n_options=home.n_options or item.n_options,
-            **{field: value for field, value in gaps.items() if field.startswith("source")},
+            key=item.key if home.key == NO_KEY else home.key,
+            **{field: getattr(item, field) for field in _SHARED if getattr(home, field) is None},
         )
 
     def place(self, v: int, content: Any) -> None:
@@ -210,6 +212,9 @@ def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Al
     rank = np.full(len(versions), len(ranked))
     for r in reversed(range(len(ranked))):
         rank[ranked[r].item] = r
+    scored = np.array([item.scored for item in versions])
+    for v in np.flatnonzero(scored).tolist():  # so that it can join an item that has options
+        versions[v] = versions[v]._replace(key=NO_KEY, n_options=0)
     contents = _contents(versions)
     repeats = _keep_repeats_apart(versions, contents, sheets)
     # Versions that say more go first, so that those that say less have something to join.
@@ -252,4 +257,4 @@ def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Al
     pairs = zip(versions, column.tolist(), strict=True)
     renamed = np.array([codes[i.benchmark] * (i.benchmark != items[c].benchmark) for i, c in pairs])
     _distinguish(items)
-    return Alignment(items, column, aligner.moves, renamed)
+    return Alignment(items, column, aligner.moves, renamed, scored)

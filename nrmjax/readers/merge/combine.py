@@ -56,6 +56,8 @@ class Combiner:
 
     def _in_order(self, answers: Answers, versions: np.ndarray, columns: np.ndarray) -> None:
         choice = answers.choice
+        if (scored := self._alignment.scored[versions] & (choice >= 0)).any():
+            choice[scored] = np.where(choice[scored] == 0, RIGHT, WRONG)
         choice[choice >= self._n_options[columns]] = UNPARSED
         if len(rows := np.flatnonzero(self._move[versions] >= 0)):
             places = self._places[self._move[versions[rows]]]
@@ -67,6 +69,8 @@ class Combiner:
         key = self._key[columns]
         choice[(choice == WRONG) & (key == NO_KEY)] = 1
         choice[choice == RIGHT] = np.maximum(key, 0)[choice == RIGHT]
+        if answers.partial is not None:  # 0 and 1 are in the choices already
+            answers.partial[answers.partial % 1 == 0] = np.nan
 
     def row(
         self, sheets: Sequence[Sheet]
@@ -160,7 +164,7 @@ class Combiner:
         return kept
 
     def _pool(self, answers: Answers, columns: np.ndarray) -> tuple[np.ndarray, Answers]:
-        """Choices become frequencies and vectors their mean. Unparsed samples are left out."""
+        """Choices become frequencies; vectors and scores, their mean. Unparsed ones drop out."""
         cells, first, cell = np.unique(columns, return_index=True, return_inverse=True)
         result = answers.take(first)
         times = np.bincount(cell)
@@ -180,6 +184,18 @@ class Combiner:
         pooled = (times > 1) & (total > 0) & ~vague
         if (vague & (times > 1)).any():
             self._account.warn("Of repeated right-or-wrong answers to one item, the first counts")
+        self.pooled += int(pooled.sum())
+        self.lost += int((pooled[cell] & (choice == UNPARSED) & ~has_vector).sum())
+        if (scored := pooled & (self._key[cells] == NO_KEY)).any():
+            credit = shares[:, 0]
+            if answers.partial is not None:
+                credit = np.where(np.isnan(answers.partial), credit, answers.partial)
+            if result.partial is None:
+                result.partial = np.full(len(cells), np.nan, np.float32)
+            result.partial[scored] = np.bincount(cell, credit * weight)[scored] / total[scored]
+            pooled &= ~scored
+        if not pooled.any():
+            return cells, result
         if result.probs is None:
             result.probs = np.full((len(cells), self.width), np.nan, np.float32)
         if result.n_samples is None:
@@ -199,9 +215,7 @@ class Combiner:
             result.unreported[pooled] = ((ever > 0) & (sums == 0))[pooled]
             if result.bound is not None:
                 result.bound[~result.unreported.any(1)] = np.nan
-        self.pooled += int(pooled.sum())
         self.tied += int((pooled & ((sums == sums.max(1, keepdims=True)).sum(1) > 1)).sum())
-        self.lost += int((pooled[cell] & (choice == UNPARSED) & ~has_vector).sum())
         return cells, result
 
     def report(self) -> None:

@@ -167,3 +167,23 @@ def test_of_one_item_under_two_styles_the_letters_count(tmp_path, capsys):
     logs.lmeval(tmp_path, "m", logs.scored_rows(BANK, letters), task="b_letters")
     np.testing.assert_allclose(read(tmp_path).probs[0], logs.padded(letters), rtol=1e-6)
     assert "a_text (in b_letters)" in capsys.readouterr().err
+
+
+def test_scored_items_survive_a_merge_and_their_repeats_average(tmp_path):
+    def run(model, partial):
+        return nrmjax.Responses.from_arrays(
+            models=[model],
+            key=[0, 0, 2],
+            n_options=[2, 2, 4],
+            choice=[[0, 0, 1]],
+            scored=[True, True, False],
+            partial=[[*partial, np.nan]],
+            item_info={"cluster": ["p", "p", None], "category": ["x", "y", None]},
+        )
+
+    run("a", [1, 0.25]).save(tmp_path / "a.npz")
+    data = read(tmp_path / "a.npz", run("a", [0, 0.75]), run("b", [0, 0.2]), repeats="pool")
+    assert (data.scored.tolist(), data.clusters.tolist()) == ([True, True, False], [0, 0, 1])
+    assert data.item_info["category"] == ("x", "y", None)
+    np.testing.assert_allclose(data.credit, [[0.5, 0.5, 0], [0, 0.2, 0]])
+    assert not data.has_probs[:, :2].any()
