@@ -52,6 +52,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "how scores of option text are read (default: as the task's headline metric)",
     },
     "--filter": {"metavar": "NAME", "help": "the lm-eval filter or Inspect scorer to follow"},
+    "--tasks": {
+        "choices": ("choice", "all"),
+        "help": "multiple choice only, or all tasks scored right or wrong, or from 0 to 1",
+    },
+    "--metric": {"metavar": "NAME", "help": "what scores those tasks (default: their headline)"},
     "--repeats": {
         "choices": ("latest", "pool", "error"),
         "help": "if an LLM answers an item in several runs (default: latest)",
@@ -74,8 +79,8 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, **{**settings, "dest": f"read_{_keyword(flag)}", "default": None})
 
 
-def read_inputs(args: argparse.Namespace) -> "Responses":
-    """Read the inputs, and print the account of that to standard error."""
+def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":
+    """Read the inputs, and print the account to standard error. `tasks` is --tasks' default."""
     from nrmjax.readers.read import read
 
     given = {name: getattr(args, f"read_{name}") for name in map(_keyword, _FLAGS)}
@@ -84,4 +89,4 @@ def read_inputs(args: argparse.Namespace) -> "Responses":
         for name, value in given.items()
         if value is not None
     }
-    return read(args.inputs, **options)
+    return read(args.inputs, **{"tasks": tasks, **options})

@@ -17,6 +17,7 @@ ALLOWED = {
     "repeats": ("latest", "pool", "error"),
     "layout": (None, "long", "llm-rows", "item-rows"),
     "count_from": (None, 0, 1),
+    "tasks": ("choice", "all"),
 }
 
 
@@ -31,6 +32,8 @@ class Context:
     reading: str
     filter: str | None
     repeats: str
+    tasks: str = "choice"
+    metric: str | None = None
     keys: "Keys | None" = None
     account: Account = dataclasses.field(default_factory=Account)
     items: dict[Item, int] = dataclasses.field(default_factory=dict)

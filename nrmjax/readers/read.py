@@ -22,6 +22,8 @@ def read(
     rename: Mapping[Any, str] | None = None,
     reading: Literal["auto", "raw", "normalized", "choice"] = "auto",
     filter: str | None = None,
+    tasks: Literal["choice", "all"] = "choice",
+    metric: str | None = None,
     repeats: Literal["latest", "pool", "error"] = "latest",
     keep_shared: bool = False,
     text: bool = True,
@@ -41,6 +43,8 @@ def read(
             length, or, by default, whichever gives the task's headline metric. `"choice"` keeps
             only that reading's top option, for every source.
         filter: The lm-eval filter or Inspect scorer to follow. By default, the first.
+        tasks: `"all"` also keeps tasks whose answers are right or wrong, or scored from 0 to 1.
+        metric: The metric that scores such tasks. By default, each task's headline metric.
         repeats: If an LLM answers an item in several runs: keep the `"latest"`, `"pool"` the
             answers, or raise an `"error"`.
         keep_shared: Keep both copies of a question that two benchmarks have with other options.
@@ -51,7 +55,11 @@ def read(
         InputError: If a source cannot be read, or could be read in two ways.
     """
     check_roles(columns := dict(columns or {}))
-    context = Context(columns, layout, count_from, n_options, reading, filter, repeats)
+    if not isinstance(rename, Mapping | None):
+        raise InputError(f"rename is {rename!r}. Give a dict, such as {{'old': 'new'}}.")
+    context = Context(
+        columns, layout, count_from, n_options, reading, filter, repeats, tasks, metric
+    )
     given = list(_flatten(sources))
     if not given:
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
