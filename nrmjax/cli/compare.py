@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from nrmjax.cli import console
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.runtime import start_jax
+from nrmjax.cli.saved import is_fit as _is_fit
 from nrmjax.data.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -27,22 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--unparsed", choices=["omit", "wrong"], help="how to count such answers")
     parser.add_argument("--bank", metavar="FIT", help="score the inputs against this fit or bank")
     add_input_arguments(parser)
-
-
-def _is_fit(path: Path) -> bool:
-    import zipfile
-
-    if path.is_dir():  # a folder that `fit` wrote, and not logs with a fit among them
-        return (path / "fit.npz").is_file() and all(
-            child.stem in ("fit", "leaderboard", "items", "report", "abilities", "changes", "audit")
-            or child.name.startswith(".")
-            for child in path.iterdir()
-        )
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "fit.npy" in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return False
 
 
 def _read_scores(path: Path) -> "pd.DataFrame | None":

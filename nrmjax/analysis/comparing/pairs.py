@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from nrmjax.data.errors import InputError, position, some, warn
+from nrmjax.analysis.comparing.against_bank import (
+    COLUMNS,
+    OVERALL,
+    against_bank,
+    normal_row,
+    of_scores,
+)
+from nrmjax.data.errors import InputError, position, warn
 from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.results.ranks import Z95
 
 if TYPE_CHECKING:
     from nrmjax.results.fit import Fit
     from nrmjax.scoring.bank.bank import BankLike
-
-OVERALL = "(overall)"
-COLUMNS = ["benchmark", "measure", "a", "b", "difference", "se", "low", "high", "n_items"]
 
 
 def compare(
@@ -41,12 +45,18 @@ def compare(
         bank: Score the responses against this fit or bank. One name may then be of its fleet.
     """
     if isinstance(source, pd.DataFrame) and bank is None:
-        return _of_scores(source, a, b)
+        return of_scores(source, a, b)
     if not isinstance(source, Responses) and (bank is not None or not hasattr(source, "responses")):
         wanted = "Responses, a Fit or scores" if bank is None else "Responses to go with a bank"
         raise InputError(f"compare takes {wanted}, not {type(source).__name__}.")
     if bank is not None:
-        return _against_bank(source, a, b, unparsed, bank)  # type: ignore[arg-type]
+        assert isinstance(source, Responses)
+        theta, rule = against_bank(source, a, b, bank)
+        if source.answered[np.isin(source.models, [a, b])].sum(0).max() != 2:
+            return theta
+        return pd.concat(
+            [theta, compare(source, a, b, unparsed=unparsed or rule)], ignore_index=True
+        )
     assert not isinstance(source, pd.DataFrame)
     data, fit = (source, None) if isinstance(source, Responses) else (source.responses, source)
     unparsed = unparsed or (fit.settings.get("unparsed") if fit else None) or "omit"
@@ -107,75 +117,4 @@ def _theta(fit: "Fit", pair: list[int], n: int) -> list[Any]:
     theta, contrast, error = fit.theta[pair], np.array([1, -1]), np.nan
     if fit.theta_covariance is not None:
         error = np.sqrt(max(contrast @ fit.theta_covariance[np.ix_(pair, pair)] @ contrast, 0))
-    return _normal("theta", theta, error, n)
-
-
-def _normal(measure: str, values: Any, error: Any, n: Any) -> list[Any]:
-    gap = values[0] - values[1]
-    return [OVERALL, measure, *values, gap, error, gap - Z95 * error, gap + Z95 * error, n]
-
-
-def _of_scores(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
-    if lacking := [name for name in ("model", "theta", "theta_se") if name not in scores]:
-        raise InputError(
-            f"This table has no column {some(lacking)}. Give what `score` returned, or turn a "
-            "table of answers into Responses with nrmjax.read."
-        )
-    names = scores["model"].astype(str).tolist()
-    pair = [position(names, name) for name in (a, b)]
-    if a == b:
-        raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
-    if twice := [name for name in (a, b) if names.count(name) > 1]:
-        raise InputError(f"Several rows are named {some(twice)}. Give each LLM its own name.")
-    two, rows = scores.iloc[pair], []
-    if (unknown := ~np.isfinite(two["theta"].to_numpy(float))).any():
-        raise InputError(f"{some(np.array([a, b])[unknown])} has no finite θ. Score it again.")
-    n = int(two["n_items"].to_numpy().min()) if "n_items" in two else 0
-    for measure in ("theta", "expected_accuracy"):
-        if measure in two and f"{measure}_se" in two:
-            errors = two[f"{measure}_se"].to_numpy(float)
-            if measure != "theta" and "new" in two:  # the fleet's own accuracy is known
-                errors = np.where(two["new"].to_numpy(bool), errors, 0)
-            rows.append(_normal(measure, two[measure].to_numpy(float), np.hypot(*errors), n))
-    if "flags" in two:
-        for name, flags in zip((a, b), two["flags"], strict=True):
-            if isinstance(flags, str) and flags:
-                warn(f"{name!r} is flagged: {flags}.")
-    return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def _against_bank(
-    data: Responses, a: str, b: str, unparsed: str | None, source: "BankLike"
-) -> pd.DataFrame:
-    """Luck that both LLMs had on the same items cancels out of their difference."""
-    from nrmjax.scoring.bank.bank import as_bank
-    from nrmjax.scoring.scores import Scored, score
-
-    bank, names = as_bank(source), data.models.tolist()
-    fleet = bank._data.models.tolist() if len(bank.model.theta) else []
-    for name in (a, b):
-        position(names + fleet, name)
-    if a not in names and b not in names:
-        raise InputError("Neither LLM is in the responses. Compare two of a fleet with its fit.")
-    if a not in names or b not in names:
-        new = data.subset(llms=[names.index(a if a in names else b)])
-        table = score(bank, new, fleet=True)
-        table = table.loc[table["new"] | (table["model"] != new.models[0])]
-        return _of_scores(table.drop(columns="flags"), a, b)
-    if a == b:
-        raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
-    two = data.subset(llms=[names.index(a), names.index(b)])
-    scored = Scored.of(bank, two, "full")
-    first, second = scored.placed
-    if first is None or second is None:
-        raise InputError(f"{a if first is None else b!r} has no usable answer on the bank's items.")
-    x, y = first.raw.influence, second.raw.influence
-    alike = max(x @ y / np.sqrt((x @ x) * (y @ y) + 1e-30), 0)
-    shared = alike * np.sqrt(first.sampling * second.sampling)
-    error = np.sqrt(first.variance + second.variance - 2 * shared)
-    n = int(((scored.sheets[0].amount > 0) & (scored.sheets[1].amount > 0)).sum())
-    theta = pd.DataFrame([_normal("theta", [first.theta, second.theta], error, n)], columns=COLUMNS)
-    if not two.answered.all(0).any():
-        return theta
-    paired = compare(two, a, b, unparsed=unparsed or bank._reading.unparsed)
-    return pd.concat([theta, paired], ignore_index=True)
+    return normal_row("theta", theta, error, n)

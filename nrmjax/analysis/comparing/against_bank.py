@@ -1,0 +1,87 @@
+"""Differences between two LLMs that were scored against a bank."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nrmjax.data.errors import InputError, position, some, warn
+from nrmjax.data.responses import Responses
+from nrmjax.results.ranks import Z95
+
+if TYPE_CHECKING:
+    from nrmjax.scoring.bank.bank import BankLike
+
+OVERALL = "(overall)"
+COLUMNS = ["benchmark", "measure", "a", "b", "difference", "se", "low", "high", "n_items"]
+
+
+def normal_row(measure: str, values: Any, error: Any, n: Any) -> list[Any]:
+    gap = values[0] - values[1]
+    return [OVERALL, measure, *values, gap, error, gap - Z95 * error, gap + Z95 * error, n]
+
+
+def of_scores(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
+    if lacking := [name for name in ("model", "theta", "theta_se") if name not in scores]:
+        raise InputError(
+            f"This table has no column {some(lacking)}. Give what `score` returned, or turn a "
+            "table of answers into Responses with nrmjax.read."
+        )
+    names = scores["model"].astype(str).tolist()
+    pair = [position(names, name) for name in (a, b)]
+    if a == b:
+        raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
+    if twice := [name for name in (a, b) if names.count(name) > 1]:
+        raise InputError(f"Several rows are named {some(twice)}. Give each LLM its own name.")
+    two, rows = scores.iloc[pair], []
+    if (unknown := ~np.isfinite(two["theta"].to_numpy(float))).any():
+        raise InputError(f"{some(np.array([a, b])[unknown])} has no finite θ. Score it again.")
+    n = int(two["n_items"].to_numpy().min()) if "n_items" in two else 0
+    for measure in ("theta", "expected_accuracy"):
+        if measure in two and f"{measure}_se" in two:
+            errors = two[f"{measure}_se"].to_numpy(float)
+            if measure != "theta" and "new" in two:  # the fleet's own accuracy is known
+                errors = np.where(two["new"].to_numpy(bool), errors, 0)
+            rows.append(normal_row(measure, two[measure].to_numpy(float), np.hypot(*errors), n))
+    if "flags" in two:
+        for name, flags in zip((a, b), two["flags"], strict=True):
+            if isinstance(flags, str) and flags:
+                warn(f"{name!r} is flagged: {flags}.")
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def against_bank(data: Responses, a: str, b: str, source: "BankLike") -> tuple[pd.DataFrame, str]:
+    """The rows that need the bank, and its rule for unparsed answers.
+
+    Luck that both LLMs had on the same items cancels out of their difference.
+    """
+    from nrmjax.scoring.bank.bank import as_bank
+    from nrmjax.scoring.scores import Scored, score
+
+    bank, names = as_bank(source), data.models.tolist()
+    fleet = bank._data.models.tolist() if len(bank.model.theta) else []
+    for name in (a, b):
+        position(names + fleet, name)
+    if a not in names and b not in names:
+        raise InputError("Neither LLM is in the responses. Compare two of a fleet with its fit.")
+    if a not in names or b not in names:
+        new = data.subset(llms=[names.index(a if a in names else b)])
+        table = score(bank, new, fleet=True)
+        table = table.loc[table["new"] | (table["model"] != new.models[0])]
+        return of_scores(table.drop(columns="flags"), a, b), bank._reading.unparsed
+    if a == b:
+        raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
+    two = data.subset(llms=[names.index(a), names.index(b)])
+    scored = Scored.of(bank, two, "full")
+    first, second = scored.placed
+    if first is None or second is None:
+        raise InputError(f"{a if first is None else b!r} has no usable answer on the bank's items.")
+    x, y = first.raw.influence, second.raw.influence
+    alike = max(x @ y / np.sqrt((x @ x) * (y @ y) + 1e-30), 0)
+    shared = alike * np.sqrt(first.sampling * second.sampling)
+    error = np.sqrt(first.variance + second.variance - 2 * shared)
+    n = int(((scored.sheets[0].amount > 0) & (scored.sheets[1].amount > 0)).sum())
+    theta = pd.DataFrame(
+        [normal_row("theta", [first.theta, second.theta], error, n)], columns=COLUMNS
+    )
+    return theta, bank._reading.unparsed
