@@ -103,9 +103,14 @@ def describe(source: Source, results: dict[str, Any], task: str) -> Run:
     settings = task_settings(results, task)
     run.protocol = {
         "shots": (results.get("n-shot") or {}).get(task, settings.get("num_fewshot")),
-        "chat_template": bool(results["chat_template"]) if "chat_template" in results else None,
         "task_version": (results.get("versions") or {}).get(task),
     }
+    if "chat_template" in results:  # an API applies its own, which is logged as ""
+        run.protocol |= {
+            "chat_template": results["chat_template"] is not None,
+            "fewshot_as_multiturn": bool(results.get("fewshot_as_multiturn")),
+            "system_instruction": results.get("system_instruction") or "",
+        }
     return run
 
 
