@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     from nrmjax.data.files import atomic, write_csv
     from nrmjax.scoring.bank.bank import Bank
     from nrmjax.scoring.selection.choosing import select
-    from nrmjax.scoring.selection.export import lm_eval_samples
+    from nrmjax.scoring.selection.export import RUNS_FOLDER, lm_eval_samples
 
     bank, around = Bank.load(args.fit), args.around
     if around is not None and around not in bank._data.models:
@@ -50,7 +50,9 @@ def run(args: argparse.Namespace) -> None:
         except ValueError:
             around = args.around  # `select` suggests the nearest name
     table = select(bank, args.n, rule=args.rule, precision=args.precision, around=around)
-    samples = lm_eval_samples(bank._data, table) if args.lm_eval else None
+    samples = None
+    if args.lm_eval:
+        samples = lm_eval_samples(bank._data, table, Path(args.lm_eval).absolute())
     write_csv(table, args.output)
     if samples is not None:
         with atomic(args.lm_eval) as path:
@@ -73,8 +75,8 @@ def run(args: argparse.Namespace) -> None:
         items = shlex.quote(args.output)
         console.say(f"nrmjax collect QUESTIONS --items {items} --model YOUR_MODEL -o new.npz")
     else:
-        console.say(samples.command(Path(args.lm_eval).absolute()))
-        scored = "short-runs"
+        console.say("\n".join(samples.commands))
+        scored = RUNS_FOLDER
     console.say(f"nrmjax score {fit} {scored} -o scores.csv")
     for note in samples.notes if samples else ():
         console.note(f"note: {note}")

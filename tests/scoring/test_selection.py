@@ -117,15 +117,15 @@ def test_the_lm_eval_export_avoids_its_traps(choice_fit):
     task = str(data.benchmark[0])
     rows = np.flatnonzero(data.benchmark == task)[[40, 3, 17]]
     table = pd.DataFrame({"benchmark": task, "item": data.items[rows]})
-    samples = lm_eval_samples(logged, table)
+    samples = lm_eval_samples(logged, table, Path("my samples.json"))
     assert samples.by_task == {task: sorted(rows)}
-    words = shlex.split(samples.command(Path("my samples.json")))
+    words = shlex.split(*samples.commands)
     assert words[words.index("--tasks") + 1] == task and "my samples.json" in words
     assert {"--num_fewshot", "5", "--apply_chat_template", "--log_samples"} <= set(words)
     assert "few-shot" in " ".join(samples.notes) and "--cache_requests" in " ".join(samples.notes)
     collected = dataclasses.replace(logged, runs=[run | {"tool": "nrmjax"} for run in runs])
     with pytest.raises(InputError, match="collect --items"):
-        lm_eval_samples(collected, table)
+        lm_eval_samples(collected, table, Path("s.json"))
 
 
 def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path):

@@ -1,7 +1,8 @@
 """A selection in the form that lm-eval's `--samples` takes."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,22 +13,22 @@ from nrmjax.data.matching.mmlu_pro import categories
 from nrmjax.data.responses import Responses
 
 
+RUNS_FOLDER = "short-runs"
+
+
 class Samples(NamedTuple):
-    """Sorted positions by task, the protocol's flags, and what to beware of."""
+    """Sorted positions by task, the commands that run them, and what to beware of."""
 
     by_task: dict[str, list[int]]
-    flags: list[str]
+    commands: list[str]
     notes: list[str]
 
-    def command(self, path: Path) -> str:
-        """It names each task, since one of a group that has no samples would run in full."""
-        words = ["lm_eval", "--model", "hf", "--model_args", "pretrained=YOUR_MODEL"]
-        words += ["--tasks", ",".join(self.by_task), "--samples", str(path), *self.flags]
-        return shlex.join([*words, "--log_samples", "--output_path", "short-runs"])
 
+def lm_eval_samples(bank: Responses, selection: pd.DataFrame, path: Path) -> Samples:
+    """The selection's positions, and commands that expect them as JSON at `path`.
 
-def lm_eval_samples(bank: Responses, selection: pd.DataFrame) -> Samples:
-    """Only ids that lm-eval itself gave are positions in its tasks; other tools have their own."""
+    Only ids that lm-eval itself gave are positions in its tasks; other tools have their own.
+    """
     chosen = set(zip(selection["benchmark"], selection["item"], strict=True))
     rows = [
         i for i, name in enumerate(zip(bank.benchmark, bank.items, strict=True)) if name in chosen
@@ -45,16 +46,10 @@ def lm_eval_samples(bank: Responses, selection: pd.DataFrame) -> Samples:
         bank.item_info.get(name) or [None] * bank.n_items for name in ("source_task", "source_id")
     )
     by_task: defaultdict[str, set[int]] = defaultdict(set)
-    used, unknown, notes = [], [], []
+    unknown, notes = [], []
     for i in rows:
-        own = [
-            run
-            for run in runs.get(bank.benchmark[i], ())
-            if tasks[i] and run.get("benchmark") == tasks[i]
-        ]
-        if own and str(ids[i]).isdecimal():
+        if tasks[i] == bank.benchmark[i] and tasks[i] in runs and str(ids[i]).isdecimal():
             by_task[str(tasks[i])].add(int(str(ids[i])))
-            used += own
         elif i in placed:
             by_task[placed[i][0]].update(placed[i][1])
         else:
@@ -66,30 +61,51 @@ def lm_eval_samples(bank: Responses, selection: pd.DataFrame) -> Samples:
         )
     if (extra := sum(map(len, by_task.values())) - len(rows)) > 0:
         notes.append(f"{extra} neighbours are added, where the bank knows a position only roughly.")
-    flags, doubts = _protocol(used)
+    commands, doubts = _commands({task: runs[task] for task in sorted(by_task)}, path)
     notes += doubts
     notes.append("Leave out --cache_requests: that cache would supply another subset's prompts.")
     # lm-eval logs the k-th index given as the id of the k-th question that it runs.
-    return Samples({task: sorted(by_task[task]) for task in sorted(by_task)}, flags, notes)
+    return Samples({task: sorted(by_task[task]) for task in sorted(by_task)}, commands, notes)
 
 
-def _protocol(runs: list[Any]) -> tuple[list[str], list[str]]:
-    """The flags that repeat the fleet's runs."""
-    shots, chat = ({run.get(name) for run in runs} - {None} for name in ("shots", "chat_template"))
-    flags, notes = [], []
-    if len(shots) == 1:
-        flags += ["--num_fewshot", str(*shots)]
-    elif shots:
-        notes.append("The fleet's runs differ in shots, so each task's default applies.")
-    if chat == {True}:
-        flags.append("--apply_chat_template")
-    elif True in chat:
+def _commands(runs: Mapping[str, list[Any]], path: Path) -> tuple[list[str], list[str]]:
+    """One command for each protocol, since lm-eval's flags hold for all of a command's tasks.
+
+    Each names its tasks, since one of a group that has no samples would run in full.
+    """
+    tasks_by_flags, mixed, notes = defaultdict(list), [], []
+    for task, own in runs.items():
+        # A run without its results file says nothing of its protocol.
+        protocols = Counter(filter(None, map(_flags, own)))
+        tasks_by_flags[max(protocols, key=protocols.__getitem__, default=())].append(task)
+        if len(protocols) > 1:
+            mixed.append(task)
+    if mixed:
         notes.append(
-            "Part of the fleet used a chat template: add --apply_chat_template if you need one."
+            f"The fleet's runs of {some(mixed)} differ in shots, chat template or system "
+            "instruction. The command repeats the commonest: change it if your LLM needs another."
         )
-    if any(shots):
+    if any(run.get("shots") for own in runs.values() for run in own):
         notes.append(
             "A task that samples its few-shot examples draws others for a subset than for the full "
             "task, which adds noise. Tasks with fixed examples, such as mmlu, are not affected."
         )
-    return flags, notes
+    start = ["lm_eval", "--model", "hf", "--model_args", "pretrained=YOUR_MODEL"]
+    end = ["--log_samples", "--output_path", RUNS_FOLDER]
+    return [
+        shlex.join([*start, "--tasks", ",".join(tasks), "--samples", str(path), *flags, *end])
+        for flags, tasks in tasks_by_flags.items()
+    ], notes
+
+
+def _flags(run: Mapping[str, Any]) -> tuple[str, ...]:
+    """The flags that repeat a run's prompts."""
+    shots, multiturn = run.get("shots"), run.get("fewshot_as_multiturn")
+    flags = [] if shots is None else ["--num_fewshot", str(shots)]
+    if run.get("chat_template"):
+        flags.append("--apply_chat_template")
+        if multiturn is not None and shots != 0:  # left unsaid, a template turns it on
+            flags += ["--fewshot_as_multiturn"] + ([] if multiturn else ["false"])
+    if run.get("system_instruction"):
+        flags += ["--system_instruction", str(run["system_instruction"])]
+    return tuple(flags)
