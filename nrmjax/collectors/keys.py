@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from nrmjax.collectors.layouts import as_text
-from nrmjax.collectors.records import Records
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import LETTERS
+from nrmjax.text.records import Records
 
 _FIELDS = ("key", "answer", "answerkey", "answer_key", "correct_answer", "correct_option",
            "answer_index", "answer_idx", "label", "target", "gold", "correct", "cop")  # fmt: skip
@@ -37,8 +37,13 @@ KEY_FORMATS: dict[str, Callable[[str, Options], int | None]] = {
 }
 
 
-def read_keys(records: Records, options: list[Options], key_format: str | None) -> list[int]:
-    """Each row's key, from 0, out of the first field that can be read in only one way."""
+def read_keys(
+    records: Records, options: list[Options], key_format: str | None, from_zero: Sequence[str]
+) -> list[int]:
+    """Each row's key, from 0, out of the first field that can be read in only one way.
+
+    `from_zero` names the fields whose declared type counts from 0.
+    """
     if key_format is not None and key_format not in KEY_FORMATS:
         raise InputError(f"key_format is {key_format!r}. Use one of {some(KEY_FORMATS)}.")
     fields = [name for name in _FIELDS if any(as_text(row.get(name)) for _, row in records.rows)]
@@ -49,7 +54,7 @@ def read_keys(records: Records, options: list[Options], key_format: str | None) 
         )
     readings, errors = [], []
     for name in fields:
-        declared = "from0" if name in records.from_zero else None
+        declared = "from0" if name in from_zero else None
         try:
             readings.append((name, _read_field(records, name, options, key_format or declared)))
         except InputError as error:

@@ -3,20 +3,21 @@
 import dataclasses
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from nrmjax.collectors.keys import read_keys
 from nrmjax.collectors.layouts import first_filled, is_mmlu_pro, question_and_options
-from nrmjax.collectors.records import Records, read_records
 from nrmjax.data.content import content_hash
 from nrmjax.data.errors import InputError, some
-from nrmjax.text.fields import QUESTIONS
+from nrmjax.text.fields import QUESTIONS, field_name
+from nrmjax.text.records import NoHeaderError, Records, open_file, read_records, tables
 
 _ID = ("item", "id", "item_id", "question_id", "qid")
 _BENCHMARK = ("benchmark", "category", "subject", "task")
 _UNNAMED = "all"
+_MMLU_COLUMNS = ("question", "a", "b", "c", "d", "answer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +47,9 @@ def read_questions(
     sources: list[Any] = list(source) if several and source else [source]
     questions: dict[tuple[str, str], Question] = {}
     for part in sources:
-        records = read_records(part, QUESTIONS, split=split, subset=subset)
+        records, from_zero = _records(part, split, subset)
         default = benchmark or subset or (Path(part).stem if len(sources) > 1 else _UNNAMED)
-        for place, question in _questions(records, default, key_format):
+        for place, question in _questions(records, default, key_format, from_zero):
             if questions.setdefault((question.benchmark, question.item), question) is not question:
                 raise InputError(
                     f"{place}: item {question.item!r} of {question.benchmark!r} appears twice. "
@@ -57,11 +58,49 @@ def read_questions(
     return list(questions.values())
 
 
+def _records(source: Any, split: str | None, subset: str | None) -> tuple[Records, list[str]]:
+    """The rows, and the fields that a Hugging Face dataset declares to count from 0."""
+    name = "the questions"
+    if isinstance(source, str) and source.startswith("hf:"):
+        name, source = source, _load_dataset(source[3:], subset, split or "test")
+    elif split or subset:
+        raise InputError("split and subset apply only to a Hugging Face dataset, given as hf:NAME.")
+    elif isinstance(source, str | os.PathLike) and not Path(source).expanduser().exists():
+        raise InputError(
+            f"{source}: no such file. Check the path; a Hugging Face dataset is given as hf:NAME."
+        )
+    features = getattr(source, "features", None)
+    kinds = features.items() if isinstance(features, Mapping) else ()
+    from_zero = [field_name(k) for k, kind in kinds if type(kind).__name__ == "ClassLabel"]
+    try:
+        return read_records(source, QUESTIONS, name), from_zero
+    except NoHeaderError:  # MMLU's own files have none
+        name, rows = tables(open_file(source), lambda _: 0, ",")[0]
+        if any(len(row) != len(_MMLU_COLUMNS) for _, row in rows) or rows[0][1][5] not in [*"ABCD"]:
+            raise
+    named = [(f"{name}, line {n}", dict(zip(_MMLU_COLUMNS, row, strict=True))) for n, row in rows]
+    return Records(name, named), []
+
+
+def _load_dataset(name: str, subset: str | None, split: str) -> Any:
+    try:
+        import datasets  # pyright: ignore[reportMissingImports]
+    except ImportError:
+        raise InputError(
+            "Hugging Face datasets need the `datasets` package. In a clone of nrmjax, run: "
+            'pip install ".[datasets]"'
+        ) from None
+    try:
+        return datasets.load_dataset(name, subset, split=split)
+    except (OSError, ValueError) as error:
+        raise InputError(f"hf:{name}: {error} Check the name, subset and split.") from None
+
+
 def _questions(
-    records: Records, default: str, key_format: str | None
+    records: Records, default: str, key_format: str | None, from_zero: list[str]
 ) -> Iterator[tuple[str, Question]]:
     parsed = [question_and_options(row, place) for place, row in records.rows]
-    keys = read_keys(records, [(options, labels) for _, options, labels in parsed], key_format)
+    keys = read_keys(records, [row[1:] for row in parsed], key_format, from_zero)
     seen: Counter[str] = Counter()
     for (place, row), (text, options, _), key in zip(records.rows, parsed, keys, strict=True):
         benchmark = first_filled(row, _BENCHMARK) or default
@@ -96,7 +135,7 @@ def restrict(questions: list[Question], selection: Any) -> list[Question]:
         by_hash[question.hash].append(question)
         for name in {question.item, question.source_id}:
             by_id[name].append(question)
-    records = read_records(selection, ("item",))
+    records = read_records(selection, ("item",), "the selection")
     chosen, absent = {}, []
     for place, row in records.rows:
         item, benchmark, digest = (first_filled(row, [f]) for f in ("item", "benchmark", "hash"))

@@ -4,36 +4,34 @@ import html
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import PathLike, unguard
+from nrmjax.data.files import PathLike
 from nrmjax.text import jsonio
-from nrmjax.text.rows import Row, opening_text, text_encoding, text_rows, worksheets
-from nrmjax.text.sources import Disk, Source
+from nrmjax.text.records import is_json, open_file, read_records, tables
+from nrmjax.text.rows import Row, cell_text, under
+from nrmjax.text.sources import Source
 
 Entry = tuple[int, str, str]  # a line number, a name and a rating as written
 
-MAX_BYTES = 64_000_000
 _MODEL = ("model", "modelname", "name", "key")
 _RATING = ("arenascore", "arenaelo", "arenaelorating", "rating", "elo", "elorating", "score")
+_ARENA = ("arenamodel", "arenaname", "arena")
 _OVERALL = ("full", "overall", "text")
 _BLANK = {"", "-", "–", "—", "n/a", "na", "nan", "none", "null", "autoeval"}
 _INTERVAL = r"(?:±|\+/-|\+\s*[\d.]+\s*/)"
 _LINK = re.compile(r"<a\b[^>]*>(.*?)</a>|\[([^\]]+)\]\(", re.DOTALL)
+_DAY = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)")
 _GROUPED = re.compile(r"^([1-9])[,.'’\s](\d{3}(?:[.,]\d+)?)$")
 
 
 def read_ratings(path: PathLike) -> pd.Series:
     """Ratings by model name. Models without a rating are left out."""
-    source = Disk().file(Path(path))
-    if re.match(r"\s*(\{|\[\s*\{)", opening_text(source)):
-        rows = _json_rows(source)
-    else:
-        rows = _rows(source)
+    source = open_file(path)
+    rows = _json_rows(source) if is_json(source) else _rows(source)
     entries = _from_columns(source, rows) or _from_history(rows) or _from_lines(rows)
     if not entries:
         raise InputError(
@@ -44,9 +42,9 @@ def read_ratings(path: PathLike) -> pd.Series:
     entries = [entry for entry in entries if entry[1] and entry[2].casefold() not in _BLANK]
     # Beside three-digit ratings, 1.287 is a thousand and more; beside 0.95 it is not.
     joined = [(line, name, _GROUPED.sub(r"\1\2", text)) for line, name, text in entries]
-    values = [_number(source, line, text) for line, _, text in joined]
+    values = [_number(f"{path}, line {line}", text) for line, _, text in joined]
     if any(0 < abs(value) < 100 for value in values):
-        values = [_number(source, line, text) for line, _, text in entries]
+        values = [_number(f"{path}, line {line}", text) for line, _, text in entries]
     rated = [(entry, value) for entry, value in zip(entries, values, strict=True)]
     if on_arena_scale := sum(100 <= value < 4000 for value in values) >= len(values) / 2:
         rated = [(entry, value) for entry, value in rated if value != 0]  # 0 is "not listed"
@@ -63,8 +61,8 @@ def read_ratings(path: PathLike) -> pd.Series:
 
 def read_name_map(path: PathLike) -> dict[str, str]:
     """Each LLM's rated name, from the columns `model` and `arena_model`."""
-    source = Disk().file(Path(path))
-    table = _columns(source, _rows(source), [_MODEL, ("arenamodel", "arenaname", "arena")])
+    source = open_file(path)
+    table = _columns(source, _rows(source), [_MODEL, _ARENA])
     if table is None:
         raise InputError(f"{path}: found no header `model,arena_model`. Add it.")
     mapping: dict[str, str] = {}
@@ -77,51 +75,26 @@ def read_name_map(path: PathLike) -> dict[str, str]:
 
 def read_leaderboard(path: PathLike) -> pd.DataFrame:
     """The `model`, `theta` and, if it is there, `accuracy` of a saved leaderboard."""
-    source = Disk().file(Path(path))
-    rows = _rows(source)
-    if any("did not converge" in cell for _, cells in rows for cell in cells):
+    rows = read_records(path, ("theta", "model", "accuracy")).rows
+    if not {"model", "theta"} <= rows[0][1].keys():
+        raise InputError(
+            f"{path}: found no columns `model` and `theta`. Give a fit or its leaderboard."
+        )
+    if any("did not converge" in str(cell) for _, row in rows for cell in row.values()):
         warn(f"{path}: its flags say that it did not converge, so its θ may be wrong.")
-    for columns in (["model", "theta", "accuracy"], ["model", "theta"]):
-        if table := _columns(source, rows, [(column,) for column in columns]):
-            records = [
-                (name, *(_number(source, line, text) for text in figures))
-                for line, (name, *figures) in table
-            ]
-            return pd.DataFrame(records, columns=columns)
-    raise InputError(
-        f"{path}: found no rows under columns `model` and `theta`. Give a fit or its leaderboard."
-    )
+    board: dict[str, list[Any]] = {"model": [cell_text(row.get("model")) for _, row in rows]}
+    for name in filter(rows[0][1].__contains__, ("theta", "accuracy")):
+        board[name] = [_number(place, cell_text(row.get(name))) for place, row in rows]
+    return pd.DataFrame(board)
 
 
 def _rows(source: Source) -> list[Row]:
-    """The rows that hold anything. Unlike responses, a pasted table may be ragged."""
-    raw = source.head(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise source.error(f"it is past the limit of {MAX_BYTES:,} bytes. Keep one leaderboard.")
-    if raw.startswith(b"PK\x03\x04"):
-        lines = _first_worksheet(source)
-    else:
-        lines = text_rows(source, _delimiter(opening_text(source)), text_encoding(source))
-    rows = ((line, [cell.strip() for cell in cells]) for line, cells in lines)
-    return [row for row in rows if not re.fullmatch(r"[-:]*|```\w*", "".join(row[1]))]
+    """A pasted table may be ragged, and one whose header is broken into lines has tabs."""
 
+    def known(row: Sequence[str]) -> int:
+        return sum(_heading(cell) in _MODEL for cell in row) + bool(_DAY.fullmatch(row[0]))
 
-def _first_worksheet(source: Source) -> list[Row]:
-    try:
-        return next((list(rows) for _, rows, _ in worksheets(source)), [])
-    except InputError:
-        raise
-    except (ValueError, KeyError, SyntaxError) as error:
-        raise source.error(f"not a readable workbook ({error}). Save it as CSV.") from None
-
-
-def _delimiter(text: str) -> str:
-    """The header shows the separator. A paste whose header is broken into lines has tabs."""
-    lines = re.split(r"[\r\n]+", text)
-    headers = ((d, line.split(d)) for line in lines[:200] for d in "\t|;,")
-    named = (d for d, cells in headers if len(cells) > 1 and {*map(_heading, cells)} & {*_MODEL})
-    dated = (match[1] for line in lines if (match := re.match(r"20\d\d-?\d\d-?\d\d([;,])", line)))
-    return next(named, None) or next(dated, "\t")
+    return next((rows for _, rows in tables(source, known, "\t")), [])
 
 
 def _heading(cell: str) -> str:
@@ -144,15 +117,14 @@ def _columns(source: Source, rows: list[Row], wanted: Sequence[Sequence[str]]) -
         return None
     number, places = header
     headings, table = rows[number][1], []
-    for line, cells in rows[number + 1 :]:
-        if any(cells[len(headings) :]):
+    for line, cells in under(headings, iter(rows[number + 1 :])):
+        if len(cells) > len(headings):
             source.place = line
             raise source.error(
                 f"{len(cells)} cells under {len(headings)} columns. Put quotes round cells that "
                 "hold the separator."
             )
-        if cells != headings:
-            table.append((line, [unguard(cells[p]) if p < len(cells) else "" for p in places]))
+        table.append((line, [cells[p] if p < len(cells) else "" for p in places]))
     return table
 
 
@@ -191,7 +163,7 @@ def _overall(source: Source, categories: Sequence[str]) -> str:
 
 def _from_history(rows: list[Row]) -> list[Entry]:
     """A column per model and a row per date. The latest date counts."""
-    dates = [re.fullmatch(r"(20\d\d)-?(\d\d)-?(\d\d)", cells[0]) for _, cells in rows[1:]]
+    dates = [_DAY.fullmatch(cells[0]) for _, cells in rows[1:]]
     if not dates or not all(dates):
         return []
     _, (line, latest) = max(zip([d.groups() for d in dates if d], rows[1:], strict=True))
@@ -267,7 +239,7 @@ def _without_interval(text: str) -> str:
     return re.split(rf"\(?{_INTERVAL}|(?i:preliminary)", text.replace("*", ""))[0].strip()
 
 
-def _number(source: Source, line: int, text: str) -> float:
+def _number(place: str, text: str) -> float:
     """A number with a decimal point or comma; NaN if the cell is blank."""
     if text.casefold() in _BLANK:
         return math.nan
@@ -276,6 +248,5 @@ def _number(source: Source, line: int, text: str) -> float:
     except ValueError:
         value = math.inf
     if math.isinf(value):
-        source.place = line
-        raise source.error(f"{text[:40]!r} is not a number. Correct it, or leave the cell empty.")
+        raise InputError(f"{place}: {text[:40]!r} is not a number. Correct it, or empty the cell.")
     return value / 100 if text.endswith("%") else value

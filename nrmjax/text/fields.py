@@ -22,6 +22,11 @@ _COLUMN = re.compile(r"(|op|(?:option|choice|answer|mc_answer|ending|sol)_?)([a-
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
+def field_name(name: object) -> str:
+    """ "Model Name", "**model name**" and "model-name" all become "model_name"."""
+    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
+
+
 def option_columns(names: Iterable[str]) -> list[list[str | None]]:
     """Each series of fields such as A, B…, option_a…, choice1… or ending0…; None for a gap.
 

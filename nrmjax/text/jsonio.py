@@ -5,15 +5,16 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import orjson
 
 from nrmjax.data.errors import InputError
 from nrmjax.text import limits
-from nrmjax.text.sources import Source, encoding_of
+from nrmjax.text.decoding import Text, encoding_of
+from nrmjax.text.sources import NOT_TEXT, Source
 
-_SPACE = re.compile(r"[ \t\r\n]*")
+_SPACE = re.compile(r"(?:[ \t\r\n\ufeff\x1a]+|```\w*)*")  # and what pasting or joining leaves
 _DECODE = json.JSONDecoder().raw_decode
 
 
@@ -39,11 +40,9 @@ def _invalid(source: Source, error: Exception) -> InputError:
 class Cursor:
     """Walks a document without holding it. Consume each member or element before the next."""
 
-    def __init__(self, source: Source, stream: IO[bytes]) -> None:
+    def __init__(self, source: Source, stream: Text) -> None:
         self._source, self._stream = source, stream
-        head = stream.read(1 << 16)
-        self._decoder = codecs.getincrementaldecoder(encoding_of(head))("replace")
-        self._text, self._at, self._counted, self._line = self._decoder.decode(head), 0, 0, 1
+        self._text, self._at, self._counted, self._line = stream.read(1 << 16), 0, 0, 1
 
     def _mark(self, position: int) -> None:
         self._line += self._text.count("\n", self._counted, position)
@@ -56,7 +55,7 @@ class Cursor:
             raise _too_long(self._source)
         if not (data := self._stream.read(max(1 << 18, pending))):
             return False
-        self._text = self._text[self._at :] + self._decoder.decode(data)
+        self._text = self._text[self._at :] + data
         self._at = self._counted = 0
         return True
 
@@ -129,7 +128,7 @@ class Cursor:
 
 @contextlib.contextmanager
 def cursor(source: Source) -> Iterator[Cursor]:
-    with source.open() as stream:
+    with source.text() as stream:
         yield Cursor(source, stream)
 
 
@@ -172,11 +171,11 @@ def records(source: Source) -> Iterator[Any]:
             readline, limit, loads = stream.readline, limits.MAX_RECORD_BYTES, orjson.loads
             while line := readline(limit):
                 source.place = line_number = line_number + 1
-                if line.isspace():
-                    continue
                 try:
                     value = loads(line)
                 except orjson.JSONDecodeError:
+                    if not line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a"):
+                        continue
                     value = _lenient(source, line)
                 yield value
             return
@@ -190,6 +189,8 @@ def _lenient(source: Source, line: bytes) -> Any:
     if len(line) >= limits.MAX_RECORD_BYTES:
         raise _too_long(source)
     try:
-        return json.loads(line.decode("utf-8-sig", "replace"))
+        return json.loads(line.decode(encoding_of(line)))
+    except UnicodeError:
+        raise source.error(NOT_TEXT) from None
     except (RecursionError, ValueError) as error:
         raise _invalid(source, error) from None

@@ -6,6 +6,7 @@ MAX_CONTAINERS = 3  # zip and gzip files inside one another
 MAX_UNPACKED_BYTES = 64_000_000_000
 MAX_RATIO = 500  # unpacked size over packed size, beyond the allowance
 ALLOWANCE_BYTES = 32_000_000
+MAX_HELD_BYTES = 2_000_000_000  # a file of questions, ratings or decisions
 MAX_TABLE_CELLS = 300_000_000
 
 

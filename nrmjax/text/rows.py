@@ -1,69 +1,95 @@
-"""The rows of delimited text and of worksheets, as cells of text with their line numbers."""
+"""Delimited text and worksheets as rows of cells with their line numbers, and their header."""
 
-import codecs
-import csv
 import datetime
+import importlib.util
 import io
+import itertools
 import json
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nrmjax.data.errors import InputError
 from nrmjax.text import limits
-from nrmjax.text.sources import Source, encoding_of
+from nrmjax.text.sources import Source
 
 Row = tuple[int, list[str]]
+Known = Callable[[Sequence[str]], int]  # how many of a row's cells are names of columns
 
-WINDOWS = "cp1252"
-_HEAD = 1 << 20
+HEAD_ROWS = 40
+_FILLER = re.compile(r"\s*(?:```\w*|[\s:=+-]*---[\s:=+-]*)?")  # empty, a fence or a rule
+_RULE = re.compile(r"[\s|:-]*-[\s|:-]*")  # under the header of a Markdown table
 
 
 class NotDelimitedError(InputError):
     """Text that cannot be split into cells."""
 
 
-def opening_text(source: Source) -> str:
-    """The start of a file, by which to judge its separator."""
-    head = source.head(_HEAD)
-    return head.decode(encoding_of(head), "replace")
+def _own_csv() -> Any:
+    """A copy of Python's CSV parser. A cell may hold a whole chain of thought, and the limit on
+    a cell's length belongs to the module, so raising it on `csv` would raise it for everyone."""
+    spec: Any = importlib.util.find_spec("_csv")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module.field_size_limit(limits.MAX_RECORD_BYTES)
+    return module
 
 
-def text_encoding(source: Source) -> str:
-    """What the file's first bytes point to; Windows-1252 if that is UTF-8 and the rest is not."""
-    encoding = encoding_of(source.head(256))
-    decoder = codecs.getincrementaldecoder(encoding)()
+_csv = _own_csv()
+
+
+def _delimiter(text: str, known: Known, otherwise: str | None) -> str:
+    """The separator under which a row names most columns; else that gives the evenest rows."""
+
+    def merit(delimiter: str) -> tuple[int, bool, int, bool]:
+        reader = _csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+        rows = [row for row in itertools.islice(filter(None, reader), HEAD_ROWS) if len(row) > 1]
+        named = max(map(known, rows), default=0)
+        even = max(Counter(map(len, rows)).values(), default=0)
+        return named, not named and delimiter == otherwise, even, delimiter != ","
+
+    return max(",;\t|", key=merit)
+
+
+def _lines(source: Source) -> Iterator[str]:
+    with source.text() as text:
+        rest = ""
+        while piece := text.read(max(1 << 18, len(rest))):
+            if len(rest) > limits.MAX_RECORD_BYTES:
+                problem = f"a line is past the limit of {limits.MAX_RECORD_BYTES:,} bytes."
+                raise NotDelimitedError(str(source.error(problem)))
+            *lines, rest = io.StringIO(rest + piece, newline="").readlines()
+            # Files joined end to end keep their byte-order marks.
+            yield from (line.lstrip("\ufeff") for line in lines) if "\ufeff" in piece else lines
+        yield rest.strip("\ufeff\x1a")  # DOS ends a file with Ctrl-Z
+
+
+def _unframed(line: str) -> str:
+    """A line of a Markdown table without the bars at its ends."""
+    bare = line.strip()
+    framed = len(bare) > 1 and bare[0] == bare[-1] == "|"
+    return "\n" if _RULE.fullmatch(bare) else bare[1:-1] if framed else line
+
+
+def text_rows(source: Source, known: Known, otherwise: str | None = None) -> Iterator[Row]:
+    """The rows that hold anything. `otherwise` is the separator where no row names a column."""
+    opening, lines = source.opening(), _lines(source)
+    delimiter = _delimiter(opening, known, otherwise)
+    if delimiter == "|" and any("|" in s and _RULE.fullmatch(s) for s in opening.splitlines()):
+        lines = map(_unframed, lines)
+    reader = _csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    start = 1
     try:
-        with source.open() as stream:
-            while piece := stream.read(_HEAD):
-                decoder.decode(piece)
-        decoder.decode(b"", True)
-    except UnicodeError:
-        if encoding != "utf-8-sig":
-            raise source.error(f"it is cut short or is not {encoding}. Save it again.") from None
-        return WINDOWS
-    return encoding
-
-
-def text_rows(source: Source, delimiter: str, encoding: str) -> Iterator[Row]:
-    # A cell may hold a whole chain of thought, which the module's own limit does not allow for.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
-    with source.open() as stream:
-        text = io.TextIOWrapper(stream, encoding, "replace", newline="")  # type: ignore[type-var]
-        lines = iter(lambda: text.readline(limits.MAX_RECORD_BYTES), "")
-        # Files joined end to end keep their byte-order marks, and DOS ends a file with Ctrl-Z.
-        lines = (line.strip("\ufeff\x1a") for line in lines)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        start = 1
-        try:
-            for row in reader:
+        for row in reader:
+            if row and (row[0][:1].isalnum() or not _FILLER.fullmatch("".join(row))):
                 yield start, row
-                start = reader.line_num + 1
-        except csv.Error as error:
-            source.place = start
-            problem = f"this row is cut short or is not CSV ({error}). Check its quotation marks."
-            raise NotDelimitedError(str(source.error(problem))) from None
+            start = reader.line_num + 1
+    except _csv.Error as error:
+        source.place = start
+        problem = f"this row is cut short or is not CSV ({error}). Check its quotes."
+        raise NotDelimitedError(str(source.error(problem))) from None
 
 
 def cell_text(value: Any) -> str:
@@ -82,7 +108,7 @@ def cell_text(value: Any) -> str:
 
 
 def worksheets(source: Source) -> Iterator[tuple[str, Iterator[Row], bool]]:
-    """Each worksheet's title and rows, and whether it is the only one."""
+    """Each worksheet's title and rows that hold anything, and whether it is the only one."""
     import openpyxl
 
     def text(cell: Any) -> str:
@@ -95,9 +121,34 @@ def worksheets(source: Source) -> Iterator[tuple[str, Iterator[Row], bool]]:
         width = 0
         for number, row in enumerate(sheet.iter_rows(), 1):
             width = max(width, len(row))
-            yield number, [text(cell) for cell in row] + [""] * (width - len(row))
+            if not _FILLER.fullmatch("".join(cells := [text(cell) for cell in row])):
+                yield number, cells + [""] * (width - len(row))
 
     with source.seekable() as stream:
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         for sheet in book.worksheets:
             yield sheet.title, rows(sheet), len(book.worksheets) == 1
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def header_at(head: Sequence[Row], known: Known, enough: int) -> int:
+    """The row that names most columns, if `enough`; else the first about as full as those below."""
+    names = [known(row) for _, row in head]
+    if max(names) >= enough:
+        return names.index(max(names))
+    counts = [filled(row) for _, row in head]
+    at = next((n for n, count in enumerate(counts) if count >= max(2, max(counts[n:]) - 1)), 0)
+    return at + (names[at] < 2 <= [*names, 0][at + 1])
+
+
+def under(header: list[str], rows: Iterator[Row]) -> Iterator[Row]:
+    """The rows under a header, without comments, repeats of the header, or empty cells past it."""
+    width = len(header)
+    for line, row in rows:
+        if len(row) > width and not filled(row[width:]):
+            del row[width:]
+        if row != header and not (row[0][:1] == "#" and width > 1 and filled(row) == 1):
+            yield line, row

@@ -19,12 +19,18 @@ from typing import IO, Any
 
 from nrmjax.data.errors import InputError
 from nrmjax.text import limits
+from nrmjax.text.decoding import Text, encoding_of
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
 _ZSTD = 93
 _BUFFER = 1 << 16
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error)
+NOT_TEXT = "a character is damaged, or this is not UTF-8. Mend it, or save the file as UTF-8."
+
+
+class NotTextError(InputError):
+    """Bytes that are not text in one encoding."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,6 +49,7 @@ class Source:
     identity: tuple[Any, ...]  # the same for one file, by whatever path it is reached
     depth: int = 0
     place: int | str | None = None
+    encoding: str | None = None  # known once it has been read as text
 
     def error(self, message: str) -> InputError:
         place = f"line {self.place:,}" if isinstance(self.place, int) else self.place
@@ -81,6 +88,22 @@ class Source:
     def head(self, size: int) -> bytes:
         with self.open() as stream:
             return stream.read(size)
+
+    @contextlib.contextmanager
+    def text(self) -> Iterator[Text]:
+        with self.open() as stream:
+            text = Text(stream)
+            try:
+                yield text
+            except UnicodeError:
+                self.place = text.line
+                raise NotTextError(str(self.error(NOT_TEXT))) from None
+            self.encoding = text.encoding
+
+    def opening(self) -> str:
+        """The start of the text, by which to judge the file's format."""
+        head = self.head(1 << 18)
+        return head.decode(encoding_of(head), "replace")
 
 
 class _Capped(io.RawIOBase):
@@ -234,17 +257,3 @@ def _zstd(source: Source, stream: IO[bytes], info: zipfile.ZipInfo) -> bytes:
     if len(data) != info.file_size or zlib.crc32(data) != info.CRC:
         raise zipfile.BadZipFile(f"{info.filename} fails its checksum")
     return data
-
-
-def encoding_of(head: bytes) -> str:
-    """The encoding that a byte-order mark, or the zero bytes of UTF-16, points to."""
-    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
-        return "utf-32"
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    even, odd = head[0:200:2], head[1:200:2]
-    if odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and 0 not in odd:
-        return "utf-16-be"
-    return "utf-8-sig"

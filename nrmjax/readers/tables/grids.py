@@ -1,12 +1,10 @@
 """CSV, TSV, xlsx, Parquet, JSON Lines and DataFrames, each turned into a `Table`."""
 
-import csv
-import io
+import functools
 import itertools
 import re
 from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,55 +17,38 @@ from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.tables.columns import known_names
 from nrmjax.readers.tables.table import Table
 from nrmjax.text import jsonio, limits
+from nrmjax.text.decoding import WINDOWS
 from nrmjax.text.fields import parse_list
 from nrmjax.text.parquet import open_parquet
 from nrmjax.text.rows import (
-    WINDOWS,
+    HEAD_ROWS,
     NotDelimitedError,
     Row,
     cell_text,
-    opening_text,
-    text_encoding,
+    filled,
+    header_at,
     text_rows,
+    under,
     worksheets,
 )
-from nrmjax.text.sources import Source
+from nrmjax.text.sources import NotTextError, Source
 
-_HEAD_ROWS = 40
 _CHUNK_CELLS = 500_000
-_FILLER = re.compile(r"\s*(?:```\w*)?")  # an empty row, or the fence round a pasted table
 _VECTORS = {"probs": "p", "probabilities": "p", "logprobs": "logprob"}
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _header_at(rows: Sequence[list[str]], context: Context) -> int:
-    """The header is the first row about as full as those below it, or that names columns."""
-    counts = [_filled(row) for row in rows]
-    for at, row in enumerate(rows):
-        full = counts[at] >= max(2, max(counts[at:]) - 1)
-        if known_names(row, context.columns) >= 3 or full:
-            below = rows[at + 1] if at + 1 < len(rows) else []
-            titled = known_names(row, context.columns) < 2 <= known_names(below, context.columns)
-            return at + titled
-    return 0
-
-
 def _table(source: Source, name: str, lines: Iterator[Row], context: Context) -> Table:
-    lines = (line for line in lines if not _FILLER.fullmatch("".join(line[1])))
-    head = list(itertools.islice(lines, _HEAD_ROWS))
+    head = list(itertools.islice(lines, HEAD_ROWS))
     if not head:
         raise Skip("it is empty")
-    at = _header_at([row for _, row in head], context)
+    at = header_at(head, functools.partial(known_names, given=context.columns), 3)
     header = list(head[at][1])
     while not header[-1].strip():
         header.pop()
     width = len(header)
     table = Table(name, str(source.path), source.path.stem, header, [], np.empty(0, int))
     # Prose and other strays are known by their first lines, and are not held to a table's rules.
-    regular = sum(len(row) >= width >= _filled(row) for _, row in head[at + 1 :])
+    regular = sum(len(row) >= width >= filled(row) for _, row in head[at + 1 :])
     if width < 2 or (not known_names(header, context.columns) and 2 * regular < len(head) - at - 1):
         raise Skip(UNKNOWN)
 
@@ -80,19 +61,14 @@ def _table(source: Source, name: str, lines: Iterator[Row], context: Context) ->
             column.append(pa.array(cells[j::width], pa.large_string()))
         cells.clear()
 
-    for number, row in itertools.chain(head[at + 1 :], lines):
-        source.place = number
-        if row[0].startswith("#") and _filled(row) == 1:
-            continue
+    for number, row in under(header, itertools.chain(head[at + 1 :], lines)):
         if len(row) != width:
-            if len(row) < width or _filled(row[width:]):
-                raise _misfit(source, len(row), width, known_names(header, context.columns))
-            del row[width:]
-        if row != header:  # files joined end to end repeat it
-            numbers.append(number)
-            cells += row
-            if len(cells) > _CHUNK_CELLS:
-                flush()
+            source.place = number
+            raise _misfit(source, len(row), width, known_names(header, context.columns))
+        numbers.append(number)
+        cells += row
+        if len(cells) > _CHUNK_CELLS:
+            flush()
     flush()
     table.header = [cell.strip() for cell in header]
     table.cells = [pa.chunked_array(column, pa.large_string()) for column in chunks]
@@ -115,36 +91,18 @@ def _check_cells(name: str, rows: int, width: int) -> None:
         )
 
 
-def _delimiter(text: str, context: Context) -> str:
-    """The separator under which a row names most columns; else that gives the evenest rows."""
-
-    def merit(delimiter: str) -> tuple[int, int, bool]:
-        try:
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-            rows = list(itertools.islice(filter(None, reader), _HEAD_ROWS))
-        except csv.Error:
-            return 0, 0, False
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        named = max((known_names(row, context.columns) for row in rows if len(row) > 1), default=0)
-        return named, max(widths.values(), default=0), delimiter != ","
-
-    return max(",;\t|", key=merit)
-
-
 def from_text(source: Source, context: Context) -> Table:
-    if "\0" in (text := opening_text(source)):
+    if "\0" in (text := source.opening()):
         tabular = source.path.suffix.lower() in (".csv", ".tsv")
         raise Skip("it holds NUL bytes; save it as CSV again" if tabular else UNKNOWN, loud=tabular)
-    encoding = text_encoding(source)
+    known = functools.partial(known_names, given=context.columns)
     try:
-        lines = text_rows(source, _delimiter(text, context), encoding)
-        table = _table(source, source.name, lines, context)
-    except NotDelimitedError:
-        first = text.splitlines()[:_HEAD_ROWS]
-        if all(known_names(re.split('[",;\t|]', row), context.columns) < 2 for row in first):
+        table = _table(source, source.name, text_rows(source, known), context)
+    except (NotDelimitedError, NotTextError):
+        if all(known(re.split('[",;\t|]', row)) < 2 for row in text.splitlines()[:HEAD_ROWS]):
             raise Skip(f"not a table of responses: line {source.place} is not CSV") from None
         raise
-    if encoding == WINDOWS:
+    if source.encoding == WINDOWS:
         context.account.note("Not UTF-8, so read as Windows-1252", source.name)
     table.unit, table.guarded = "line", True
     return table
