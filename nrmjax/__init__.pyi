@@ -3,8 +3,8 @@ from .analysis.arena.agreement import rank_agreement as rank_agreement
 from .analysis.auditing.corrections import correct as correct
 from .analysis.auditing.items import audit as audit
 from .analysis.breakdown import by_benchmark as by_benchmark
-from .analysis.comparing.verdicts import check as check
 from .analysis.comparing.pairs import compare as compare
+from .analysis.comparing.verdicts import check as check
 from .analysis.cross_validation import cross_validate as cross_validate
 from .analysis.measurement import Reliability as Reliability
 from .analysis.measurement import reliability as reliability

@@ -6,7 +6,6 @@ same command again resumes from the journal beside the output.
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from nrmjax.cli.console import say
@@ -68,24 +67,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--extra-body", type=_json_object, metavar="JSON", help="more fields for each request")
 
 
-def _read_template(path: str) -> str:
-    """The file's text without the final line break that editors add."""
-    from nrmjax.collectors.records import decode
-
-    try:
-        return decode(Path(path).read_bytes(), Path(path)).rstrip("\n")
-    except OSError as error:
-        raise InputError(f"{path[:80]}: {error.strerror}. --prompt names a text file.") from None
-
-
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from nrmjax.collectors.collect import collect
+    from nrmjax.text.records import read_text
 
     settings = {name: value for name, value in vars(args).items() if name != "run"}
     if "prompt" in settings:
-        settings["prompt"] = _read_template(settings["prompt"])
+        settings["prompt"] = read_text(settings["prompt"]).rstrip("\n")  # as editors end a file
     limits = {name: settings.pop(name) for name in ("max_items", "precision") if name in settings}
     if "adaptive" in settings:
         start_jax()

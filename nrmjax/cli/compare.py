@@ -34,8 +34,8 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     """The table that `score` wrote, perhaps saved again by a spreadsheet; None for other files."""
     import pandas as pd
 
-    from nrmjax.collectors.records import read_records
     from nrmjax.data.files import unguard
+    from nrmjax.text.records import read_records
 
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None

@@ -7,15 +7,11 @@ from nrmjax.data.errors import InputError, some
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import LETTERS
 from nrmjax.text.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns, parse_list
+from nrmjax.text.rows import cell_text
 
 
 def as_text(value: Any) -> str:
-    """A cell as text: empty if it is blank, and without the `.0` that tables give integers."""
-    if value is None or type(value).__name__ == "NAType":
-        return ""
-    if isinstance(value, float):
-        return "" if value != value else str(value).removesuffix(".0")
-    return str(value).strip()
+    return cell_text(value).strip()
 
 
 def first_filled(row: Mapping[str, Any], names: Sequence[str]) -> str:

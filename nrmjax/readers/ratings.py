@@ -12,7 +12,7 @@ from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.files import PathLike
 from nrmjax.text import jsonio
 from nrmjax.text.records import is_json, open_file, read_records, tables
-from nrmjax.text.rows import Row, cell_text, under
+from nrmjax.text.rows import BLANKS, Row, cell_text, number, under
 from nrmjax.text.sources import Source
 
 Entry = tuple[int, str, str]  # a line number, a name and a rating as written
@@ -21,7 +21,7 @@ _MODEL = ("model", "modelname", "name", "key")
 _RATING = ("arenascore", "arenaelo", "arenaelorating", "rating", "elo", "elorating", "score")
 _ARENA = ("arenamodel", "arenaname", "arena")
 _OVERALL = ("full", "overall", "text")
-_BLANK = {"", "-", "–", "—", "n/a", "na", "nan", "none", "null", "autoeval"}
+_BLANK = {*BLANKS, "autoeval"}
 _INTERVAL = r"(?:±|\+/-|\+\s*[\d.]+\s*/)"
 _LINK = re.compile(r"<a\b[^>]*>(.*?)</a>|\[([^\]]+)\]\(", re.DOTALL)
 _DAY = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)")
@@ -103,11 +103,11 @@ def _heading(cell: str) -> str:
 
 def _header(rows: list[Row], wanted: Sequence[Sequence[str]]) -> tuple[int, list[int]] | None:
     """The first row that has each wanted column under one of its names, and where they are."""
-    for number, (_, cells) in enumerate(rows):
+    for at, (_, cells) in enumerate(rows):
         headings = [_heading(cell) for cell in cells]
         found = [[headings.index(name) for name in names if name in headings] for names in wanted]
         if all(found):
-            return number, [places[0] for places in found]
+            return at, [places[0] for places in found]
     return None
 
 
@@ -115,9 +115,9 @@ def _columns(source: Source, rows: list[Row], wanted: Sequence[Sequence[str]]) -
     """The wanted cells of each row under the header."""
     if (header := _header(rows, wanted)) is None:
         return None
-    number, places = header
-    headings, table = rows[number][1], []
-    for line, cells in under(headings, iter(rows[number + 1 :])):
+    at, places = header
+    headings, table = rows[at][1], []
+    for line, cells in under(headings, iter(rows[at + 1 :])):
         if len(cells) > len(headings):
             source.place = line
             raise source.error(
@@ -241,12 +241,6 @@ def _without_interval(text: str) -> str:
 
 def _number(place: str, text: str) -> float:
     """A number with a decimal point or comma; NaN if the cell is blank."""
-    if text.casefold() in _BLANK:
-        return math.nan
-    try:
-        value = float(text.replace(",", ".").replace("−", "-").removesuffix("%"))
-    except ValueError:
-        value = math.inf
-    if math.isinf(value):
+    if (value := number(text)) is None or math.isinf(value):
         raise InputError(f"{place}: {text[:40]!r} is not a number. Correct it, or empty the cell.")
-    return value / 100 if text.endswith("%") else value
+    return value

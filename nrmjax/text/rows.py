@@ -20,6 +20,7 @@ Row = tuple[int, list[str]]
 Known = Callable[[Sequence[str]], int]  # how many of a row's cells are names of columns
 
 HEAD_ROWS = 40
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "–", "—", ".")
 _FILLER = re.compile(r"\s*(?:```\w*|[\s:=+-]*---[\s:=+-]*)?")  # empty, a fence or a rule
 _RULE = re.compile(r"[\s|:-]*-[\s|:-]*")  # under the header of a Markdown table
 
@@ -104,7 +105,20 @@ def cell_text(value: Any) -> str:
         return "" if value != value else str(int(value)) if value.is_integer() else repr(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
-    return "" if value is None else str(value)
+    return "" if value is None or type(value).__name__ == "NAType" else str(value)
+
+
+def number(text: str) -> float | None:
+    """A cell's number, with a decimal point or comma, or a per cent sign. NaN if it is blank."""
+    if text.lower() in BLANKS:
+        return np.nan
+    text = text.replace(",", ".").replace("−", "-").removeprefix("'")
+    if text.startswith("(") and text.endswith(")"):  # how accounts write a negative
+        text = f"-{text[1:-1]}"
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return None
 
 
 def worksheets(source: Source) -> Iterator[tuple[str, Iterator[Row], bool]]:

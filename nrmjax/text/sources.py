@@ -1,6 +1,7 @@
 """Files on disk or inside zip and gzip files, opened alike and held to the size limits."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import gzip
@@ -80,10 +81,10 @@ class Source:
             if stream.seekable():
                 yield stream
                 return
-            with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(stream, copy)
-                copy.seek(0)
-                yield copy
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(stream, unpacked)
+                unpacked.seek(0)
+                yield unpacked
 
     def head(self, size: int) -> bytes:
         with self.open() as stream:
@@ -211,7 +212,7 @@ def open_zip(source: Source) -> Iterator[dict[str, Source]]:
             members[info.filename] = member = Source(
                 f"{source.name}/{info.filename}",
                 source.path.joinpath(*parts[:-1], parts[-1].removesuffix(".gz")),
-                functools.partial(_member, source, archive, stream, info),
+                functools.partial(_member, source, archive, info),
                 lambda folder: folders.get(folder, {}),
                 info.compress_size,
                 (source.identity, info.filename),
@@ -221,39 +222,31 @@ def open_zip(source: Source) -> Iterator[dict[str, Source]]:
         yield members
 
 
-@contextlib.contextmanager
-def _member(
-    source: Source, archive: zipfile.ZipFile, stream: IO[bytes], info: zipfile.ZipInfo
-) -> Iterator[IO[bytes]]:
+def _member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     if info.flag_bits & 1:
         raise source.error("the zip file is encrypted. Unpack it first.")
-    if info.compress_type == _ZSTD:
-        yield io.BufferedReader(io.BytesIO(_zstd(source, stream, info)))  # type: ignore[arg-type]
-        return
     try:
-        member = archive.open(info)
+        member = _zstd(source, archive, info) if info.compress_type == _ZSTD else archive.open(info)
     except NotImplementedError as error:
         raise source.error(f"{info.filename}: {error}. Unpack the zip file first.") from None
-    with member:
-        yield _capped(member, source.size, source)
+    return _capped(member, source.size, source)
 
 
-def _zstd(source: Source, stream: IO[bytes], info: zipfile.ZipInfo) -> bytes:
-    """A member in zstd frames, which `zipfile` cannot read before Python 3.14."""
+def _zstd(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    """Inspect writes a member as several zstd frames. `zipfile` reads at most the first."""
     import zstandard
 
     if info.file_size > (limit := 16 * limits.MAX_RECORD_BYTES):
-        raise source.error(
-            f"{info.filename} is past the limit of {limit:,} bytes. Unpack it first."
-        )
-    stream.seek(info.header_offset + 26)
-    stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
-    packed = stream.read(min(info.compress_size, limit))
+        raise source.error(f"{info.filename} is past the limit of {limit:,} bytes. Unpack it.")
+    stored: Any = copy.copy(info)
+    stored.compress_type, stored.file_size, stored.CRC = 0, info.compress_size, None
+    frames = zstandard.ZstdDecompressor().stream_reader(
+        archive.open(stored), read_across_frames=True
+    )
     try:
-        frames = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
         data = frames.read(info.file_size + 1)
     except zstandard.ZstdError as error:
         raise zipfile.BadZipFile(f"{info.filename}: {error}") from None
-    if len(data) != info.file_size or zlib.crc32(data) != info.CRC:
+    if zlib.crc32(data) != info.CRC:
         raise zipfile.BadZipFile(f"{info.filename} fails its checksum")
-    return data
+    return io.BytesIO(data)

@@ -12,8 +12,8 @@ from nrmjax.analysis.auditing.decisions import Decision, read_rows
 from nrmjax.data.content import plain
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import LETTERS, MISSING, WRONG, Responses
-from nrmjax.readers.tables.table import number
 from nrmjax.text.labels import label, letter
+from nrmjax.text.rows import number
 
 if TYPE_CHECKING:
     from nrmjax.results.fit import Fit

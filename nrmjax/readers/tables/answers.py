@@ -12,9 +12,10 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.record import RIGHT, Item
 from nrmjax.readers.sheet import UNREPORTED, Answers, from_scores
 from nrmjax.readers.tables.items import Fields, truth
-from nrmjax.readers.tables.table import Column, Table, number
+from nrmjax.readers.tables.table import Column, Table
 from nrmjax.text import labels
 from nrmjax.text.replies import by_text, choice_of_text
+from nrmjax.text.rows import number
 
 WORDS = {MISSING: "missing", UNPARSED: "unparsed", WRONG: "wrong"}
 _CODES = {text: code for code, word in WORDS.items() for text in (word, str(code), f"{code}.0")}

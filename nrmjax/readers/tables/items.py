@@ -12,10 +12,11 @@ from nrmjax.data.errors import InputError
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, Item
-from nrmjax.readers.tables.table import BLANKS, Column, number
+from nrmjax.readers.tables.table import Column
 from nrmjax.text import labels
 from nrmjax.text.fields import parse_list
 from nrmjax.text.replies import by_text
+from nrmjax.text.rows import BLANKS, number
 
 _ITEM_ROLES = (
     *("benchmark", "item", "key", "n_options", "positional"),

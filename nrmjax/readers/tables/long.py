@@ -13,8 +13,9 @@ from nrmjax.readers.sheet import Answers, Sheet
 from nrmjax.readers.tables import answers as table_answers
 from nrmjax.readers.tables import columns
 from nrmjax.readers.tables.items import Fields, combine, read_items, truth
-from nrmjax.readers.tables.table import BLANKS, Column, Table, number
+from nrmjax.readers.tables.table import Column, Table
 from nrmjax.text import labels
+from nrmjax.text.rows import BLANKS, number
 
 
 def score_columns(table: Table, context: Context) -> tuple[str, list[int], int | None] | None:

@@ -11,10 +11,9 @@ from jaxtyping import Bool, Float, Int
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.files import unguard
+from nrmjax.text.rows import BLANKS, number
 
 pc: Any = pyarrow.compute  # its functions are generated on import
-
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "–", "—", ".")
 
 
 class Column(NamedTuple):
@@ -89,15 +88,3 @@ class Table:
                 row, f"{column.at(row)!r} in column {self.header[j]!r} is not a number. Correct it."
             )
         return np.array(parsed, float)[column.codes]
-
-
-def number(text: str) -> float | None:
-    if text.lower() in BLANKS:
-        return np.nan
-    text = text.replace(",", ".").replace("−", "-").removeprefix("'")
-    if text.startswith("(") and text.endswith(")"):  # how accounts write a negative
-        text = f"-{text[1:-1]}"
-    try:
-        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        return None

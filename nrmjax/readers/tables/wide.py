@@ -14,8 +14,9 @@ from nrmjax.readers.tables import answers as table_answers
 from nrmjax.readers.tables import columns
 from nrmjax.readers.tables.items import Fields, read_items, truth
 from nrmjax.readers.tables.long import split
-from nrmjax.readers.tables.table import Column, Table, number
+from nrmjax.readers.tables.table import Column, Table
 from nrmjax.text import labels
+from nrmjax.text.rows import number
 
 _ABOUT_ITEMS = ("key", "benchmark", "n_options", "question", "options")
 _SUMMARIES = {

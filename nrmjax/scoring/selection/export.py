@@ -12,7 +12,6 @@ from nrmjax.data.errors import InputError, some
 from nrmjax.data.matching.mmlu_pro import categories
 from nrmjax.data.responses import Responses
 
-
 RUNS_FOLDER = "short-runs"
 
 
