@@ -1,6 +1,5 @@
 from .analysis.arena.agreement import Agreement as Agreement
 from .analysis.arena.agreement import rank_agreement as rank_agreement
-from .analysis.auditing.corrections import correct as correct
 from .analysis.auditing.items import audit as audit
 from .analysis.breakdown import by_benchmark as by_benchmark
 from .analysis.comparing.pairs import compare as compare
@@ -19,6 +18,7 @@ from .models.llm_nrm import LLMNRM as LLMNRM
 from .models.prior import Prior as Prior
 from .models.simulation import Simulation as Simulation
 from .models.simulation import simulate as simulate
+from .readers.corrections.correct import correct as correct
 from .readers.read import read as read
 from .report.item_plots import plot_information as plot_information
 from .report.item_plots import plot_item as plot_item

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
-from nrmjax.cli.compare import _is_fit
-from nrmjax.cli.inputs import add_input_arguments, read_inputs
+from nrmjax.cli.inputs import add_input_arguments, read_inputs, refuse_reading_flags
 from nrmjax.cli.outputs import check_folder
 from nrmjax.cli.runtime import start_jax
+from nrmjax.cli.saved import is_fit
 from nrmjax.data.errors import InputError, NrmjaxWarning
 from nrmjax.data.files import write_csv
 
@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise InputError(f"{output}: the audit is a CSV file. Give a name that ends in .csv.")
     check_folder(str(output.parent))
-    saved = len(args.inputs) == 1 and _is_fit(Path(args.inputs[0]))
+    saved = len(args.inputs) == 1 and is_fit(args.inputs[0])
+    if saved:
+        refuse_reading_flags(args)
     data = None if saved else read_inputs(args)
     start_jax()
     from nrmjax.analysis.auditing.items import audit
@@ -69,8 +71,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
     """The decisions in the file that is about to be replaced, as they were written."""
-    from nrmjax.analysis.auditing.corrections import ItemIndex
-    from nrmjax.analysis.auditing.decisions import read_rows
+    from nrmjax.readers.corrections.decisions import ItemIndex, read_rows
 
     if not path.exists() or not path.stat().st_size:
         return {}

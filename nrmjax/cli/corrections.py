@@ -20,24 +20,40 @@ if TYPE_CHECKING:
 def run_corrected(
     data: "Responses", fit_to: Callable[["Responses"], "Fit"], args: argparse.Namespace
 ) -> None:
-    from nrmjax.analysis.auditing.corrections import DROP, apply, movements, resolve
+    from nrmjax.readers.corrections.correct import apply, changes, describe
+    from nrmjax.readers.corrections.decisions import resolve
 
-    decided = resolve(data, args.corrections)
-    dropped = sum(verdict == DROP for verdict in decided.values())
-    kept = sum(int(verdict == data.key[i]) for i, verdict in decided.items())
-    summary = f"{len(decided) - dropped - kept:,} re-keyed, {dropped:,} dropped, {kept:,} kept"
+    decided = resolve(data, args.read_corrections)
+    summary = describe(data, decided)
     before = after = fit_to(apply(data, decided))
-    if kept < len(decided):
+    if changes(data, decided):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NrmjaxWarning)  # they would repeat the first fit's
             before = fit_to(data)
-    moves = movements(before, after)
+    moves = _movements(before, after)
     after = dataclasses.replace(after, settings={**after.settings, "corrections": summary})
-    publish(after, args.output, public=args.public, changes=moves)
+    publish(after, args.output, public=args.public, inputs=args.inputs, changes=moves)
     console.say(f"\nCorrections: {summary}.\n")
     if not before.converged:
         console.say("The fit before the corrections did NOT CONVERGE, so the changes may be off.\n")
     _print_moves(moves)
+
+
+def _movements(before: "Fit", after: "Fit") -> "pd.DataFrame":
+    """Each LLM's rank, θ and accuracy in two fits, in the order of the second leaderboard."""
+    import pandas as pd
+
+    names = ["rank", "theta", "accuracy"]
+    old, new = (fit.standings.set_index("model") for fit in (before, after))
+    old = old.loc[new.index]
+    columns = {}
+    for name in names:
+        columns |= {f"{name}_before": old[name], f"{name}_after": new[name]}
+    columns["theta_change"] = new["theta"] - old["theta"]
+    columns["theta_se"] = new["theta_se"]
+    if not (before.converged and after.converged):
+        columns["flags"] = "fit did not converge"
+    return pd.DataFrame(columns).reset_index()
 
 
 def _print_moves(moves: "pd.DataFrame") -> None:

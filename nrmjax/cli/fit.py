@@ -41,7 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--start", metavar="OLD", help="start from this earlier fit, which is quicker")
     add("--anchor", metavar="OLD", help="keep the scale of this earlier fit, and report drift")
-    add("--corrections", metavar="FILE", help="an audit file with its decision column filled in")
     add("--tolerance", type=float, default=0.02, help="in standard errors of θ (default 0.02)")
     add("--max-steps", type=int, metavar="N", help="stop here, converged or not")
     add_input_arguments(parser)
@@ -49,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_folder(args.output)
-    data = read_inputs(args)
+    # The fit is made with and without the corrections, so they are applied later.
+    data = read_inputs(argparse.Namespace(**{**vars(args), "read_corrections": None}))
     start_jax()
     from nrmjax.results.fit import load
     from nrmjax.workflows.fitting import fit
@@ -67,12 +67,12 @@ def run(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
         max_steps=args.max_steps,
     )
-    if args.corrections:
+    if args.read_corrections:
         from nrmjax.cli.corrections import run_corrected
 
         run_corrected(data, fit_to, args)
     else:
-        publish(fit_to(data), args.output, public=args.public)
+        publish(fit_to(data), args.output, public=args.public, inputs=args.inputs)
 
 
 def _groups(given: list[str], data: Responses) -> dict[str, str]:

@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from nrmjax.data.errors import InputError
+
 if TYPE_CHECKING:
     from nrmjax.data.responses import Responses
 
@@ -62,6 +64,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "if an LLM answers an item in several runs (default: latest)",
     },
     "--keep-shared": {"action": "store_true", "help": "keep questions that two benchmarks share"},
+    "--corrections": {"metavar": "FILE", "help": "an audit file with its decisions filled in"},
     "--no-text": {"dest": "text", "action": "store_false", "help": "drop the questions' text"},
 }
 
@@ -77,6 +80,15 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading")
     for flag, settings in _FLAGS.items():
         group.add_argument(flag, **{**settings, "dest": f"read_{_keyword(flag)}", "default": None})
+
+
+def refuse_reading_flags(args: argparse.Namespace) -> None:
+    """For an input that is a saved fit, whose responses are read already."""
+    if given := [flag for flag in _FLAGS if getattr(args, f"read_{_keyword(flag)}") is not None]:
+        raise InputError(
+            f"{args.inputs[0]}: a saved fit fixes its responses, so {given[0]} cannot apply. Drop "
+            "it, or give the responses in the fit's place."
+        )
 
 
 def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":

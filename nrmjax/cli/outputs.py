@@ -1,9 +1,11 @@
 """Writing and printing a fit."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,11 +33,19 @@ def check_folder(folder: str) -> None:
 
 
 def publish(
-    fit: "Fit", folder: str, *, public: bool = False, changes: "pd.DataFrame | None" = None
+    fit: "Fit",
+    folder: str,
+    *,
+    public: bool = False,
+    inputs: Sequence[str] = (),
+    changes: "pd.DataFrame | None" = None,
 ) -> None:
     """Write every file before replacing any, then print the leaderboard."""
     from nrmjax.report.page import write_report
 
+    if len(inputs) == 1 and Path(inputs[0]).exists():
+        name = Path(inputs[0]).resolve().name
+        fit = dataclasses.replace(fit, settings={**fit.settings, "source": name})
     several = getattr(fit.model, "offsets", None) is not None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NrmjaxWarning)  # `fit` has said it already

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses, load_archive
 from nrmjax.readers.context import Context
+from nrmjax.readers.corrections.correct import apply, describe
+from nrmjax.readers.corrections.decisions import resolve
 from nrmjax.readers.tables.columns import check_roles
 
 
@@ -26,6 +28,7 @@ def read(
     metric: str | None = None,
     repeats: Literal["latest", "pool", "error"] = "latest",
     keep_shared: bool = False,
+    corrections: Any = None,
     text: bool = True,
     quiet: bool = False,
 ) -> Responses:
@@ -48,6 +51,7 @@ def read(
         repeats: If an LLM answers an item in several runs: keep the `"latest"`, `"pool"` the
             answers, or raise an `"error"`.
         keep_shared: Keep both copies of a question that two benchmarks have with other options.
+        corrections: Decisions on items, as `correct` takes them, to apply to what was read.
         text: Keep the items' questions and options. Their hashes are kept in any case.
         quiet: Do not print the account to standard error. Warnings are still raised.
 
@@ -75,6 +79,10 @@ def read(
             intake.add(source)
         names = {_name(old): str(new) for old, new in (rename or {}).items()}
         data = assemble(intake.finish(), context, rename=names, keep_shared=keep_shared)
+    if corrections is not None:
+        decided = resolve(data, corrections)
+        context.account.note(f"Corrections: {describe(data, decided)}")
+        data = apply(data, decided)
     if reading == "choice":
         data = data.as_choices()
     if not text:

@@ -2,9 +2,12 @@
 
 import base64
 import html
+import itertools
 import json
+import re
 import string
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,21 +20,25 @@ from nrmjax.results.fit import Fit
 
 _SCRIPTS = ("elements.js", "charts.js", "llms.js", "items.js", "page.js")
 _PLAIN_ROWS = 200
+_NAMED = 3
 
 
-def write_report(fit: Fit, path: PathLike, *, public: bool = False) -> None:
+def write_report(
+    fit: Fit, path: PathLike, *, public: bool = False, title: str | None = None
+) -> None:
     """Write the report: a single page that works offline.
 
     Args:
         fit: Any fit.
         path: The HTML file to write.
         public: Leave out everything about single items: ids, questions, keys and curves.
+        title: The heading. By default it names the benchmarks, or the file that was read.
     """
     check_fit(fit)
     # With "<" escaped, no text can end the script element that holds it.
     data = json.dumps(content(fit, public=public), default=_packed, separators=(",", ":"))
     page = string.Template(_asset("page.html")).substitute(
-        title=html.escape(f"{fit.responses.n_llms:,} LLMs on {fit.responses.n_items:,} items"),
+        title=html.escape(str(title or _title(fit))),
         headline=html.escape(fit.headline()),
         plain=leaderboard_html(fit.standings.head(_PLAIN_ROWS)),
         style=_asset("page.css"),
@@ -40,6 +47,26 @@ def write_report(fit: Fit, path: PathLike, *, public: bool = False) -> None:
     )
     with atomic(path) as temporary:
         temporary.write_bytes(page.encode("utf-8", "replace"))
+
+
+def _title(fit: Fit) -> str:
+    """A few benchmarks; or the words that all their names begin with; or what was read."""
+    data = fit.responses
+    names, sizes = np.unique(data.benchmark, return_counts=True)
+    names = [name for name in names[np.argsort(-sizes, kind="stable")].tolist() if name != "all"]
+    words = zip(*(re.findall(r"[\W_]*[^\W_]+", name) for name in names), strict=False)
+    stem = "".join(same[0] for same in itertools.takewhile(lambda w: len(set(w)) == 1, words))
+    if 0 < len(names) <= _NAMED:
+        subject = ", ".join(names)
+    elif stem:
+        subject = stem
+    elif source := Path(fit.settings.get("source", "")).name:
+        subject = re.sub(r"\.[a-z]{3,7}(\.gz|\.zst)?$", "", source) or source
+    elif names:
+        subject = f"{names[0]}, {names[1]} and {len(names) - 2:,} more benchmarks"
+    else:
+        subject = f"{data.n_items:,} items"
+    return f"{data.n_llms:,} LLMs on {subject}"
 
 
 def _asset(name: str) -> str:

@@ -70,3 +70,25 @@ def test_bad_corrections_write_nothing(miskeyed, tmp_path, capsys):
     flags = ["-o", str(tmp_path / "out"), "--corrections", str(tmp_path / "audit.csv")]
     assert main(["fit", miskeyed, *flags]) == 2
     assert "audit.csv, line 2" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_corrections_apply_wherever_responses_are_read(miskeyed, tmp_path, capsys):
+    (tmp_path / "audit.csv").write_text("item,decision\n$x$,drop\n</script>,A or B\n")
+    flags = ["--corrections", str(tmp_path / "audit.csv")]
+    assert main(["convert", miskeyed, "-o", str(tmp_path / "new.npz"), *flags]) == 0
+    assert "1 dropped, 0 kept, 1 with several right options" in capsys.readouterr().err
+    old, new = (nrmjax.read(path) for path in (miskeyed, tmp_path / "new.npz"))
+    assert set(old.items) - set(new.items) == {"$x$"}
+    picked = old.subset(items=["</script>"]).choice
+    np.testing.assert_array_equal(new.subset(items=["</script>"]).correct, np.isin(picked, [0, 1]))
+
+
+def test_a_saved_fit_is_found_among_other_files_and_refuses_reading_flags(
+    choice_fit, tmp_path, capsys
+):
+    choice_fit[1].save(tmp_path / "fit.npz")
+    (tmp_path / "notes.txt").write_text("mine")
+    command = ["audit", str(tmp_path), "-o", str(tmp_path / "audit.csv")]
+    assert main([*command, "--rename", "llm-0=x"]) == 2
+    assert "--rename cannot apply" in capsys.readouterr().err
+    assert main(command) == 0

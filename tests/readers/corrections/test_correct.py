@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nrmjax
 from nrmjax.data.files import write_csv
@@ -56,6 +58,10 @@ def test_frames_workbooks_and_our_own_csv(data, tmp_path):
     [
         ("007,a,A,2", "line 2.*count from 0 or from 1"),
         ("q,b,A,C", "letter from A to B"),
+        ("007,a,A,A or E", "letter from A to D"),
+        ("007,a,A,1/2", "count from 0 or from 1"),
+        ("007,a,A,A or", "is no decision"),
+        ("q,b,A,A or B", "accepts every option"),
         ("007,a,A,maybe", "'maybe' is no decision"),
         ("2-Jan,a,A,drop", "no item '2-Jan'"),
         ("q,,,drop", "Give its benchmark"),
@@ -93,4 +99,45 @@ def test_right_or_wrong_results_are_not_guessed():
         corrected = nrmjax.correct(data, table)
     np.testing.assert_array_equal(
         corrected.choice, [[MISSING, 1, WRONG], [MISSING, 0, 0], [2, 1, 3]]
+    )
+
+
+@pytest.mark.parametrize("text", ["A or C", "c,a", "A, C", "A/C", "A+C", "(a) and (c)", "A C"])
+def test_two_options_are_accepted(data, text):
+    corrected = nrmjax.correct(data, pd.DataFrame({"item": ["007"], "decision": [text]}))
+    assert corrected.correct[:, 0].tolist() == [True, False, True] and corrected.key[0] == 0
+    assert data.choice[2, 0] == 2
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from(["A or C", "B or D", "A, B, or D"]))
+def test_accuracy_is_the_share_of_top_options_accepted(tmp_path, seed, text):
+    probs = np.random.default_rng(seed).dirichlet(np.full(4, 3.0), (20, 2))
+    data = nrmjax.Responses.from_arrays(probs=probs, key=[0, 0])
+    accepted = [k for k in range(4) if "ABCD"[k] in text]
+    decisions = pd.DataFrame({"item": ["item-0"], "key": ["A"], "decision": [text]})
+    nrmjax.read(data, corrections=decisions, quiet=True).save(tmp_path / "corrected.npz")
+    corrected = nrmjax.read(tmp_path / "corrected.npz", quiet=True)
+    right = np.isin(probs[:, 0].argmax(1), accepted)
+    np.testing.assert_array_equal(corrected.correct[:, 0], right)
+    on_key = corrected.probs[right, 0, corrected.key[0]]
+    np.testing.assert_allclose(on_key, probs[right, 0][:, accepted].sum(1), atol=1e-6)
+    np.testing.assert_allclose(corrected.probs[:, 1], probs[:, 1], atol=1e-6)
+    again = nrmjax.correct(corrected, decisions)
+    np.testing.assert_allclose(again.probs, corrected.probs, atol=1e-6)
+
+
+def test_samples_of_two_accepted_options_add_up():
+    probs, samples = [[[0.3, 0.4, 0.3]], [[0.1, 0.8, 0.1]]], [[10], [10]]
+    data = nrmjax.Responses.from_arrays(probs=probs, key=[0], n_samples=samples)
+    corrected = nrmjax.correct(data, pd.DataFrame({"item": ["item-0"], "decision": ["A or C"]}))
+    np.testing.assert_allclose(corrected.probs[:, 0], [[0.6, 0.4, 0], [0.2, 0.8, 0]], atol=1e-6)
+    assert corrected.choice[:, 0].tolist() == [0, 1]
+
+
+def test_a_scored_item_takes_no_letter():
+    data = nrmjax.Responses.from_arrays(choice=[[0, 1], [1, 1]], key=[0, 0], scored=[1, 1])
+    with pytest.raises(nrmjax.InputError, match="scored and has no options"):
+        nrmjax.correct(data, pd.DataFrame({"item": ["item-1"], "decision": ["B"]}))
+    assert (
+        nrmjax.correct(data, pd.DataFrame({"item": ["item-1"], "decision": ["drop"]})).n_items == 1
     )

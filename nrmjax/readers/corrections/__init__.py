@@ -1,0 +1,1 @@
+"""A reviewer's decisions on items, and the responses that follow from them."""
