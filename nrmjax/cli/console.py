@@ -3,30 +3,56 @@
 Text is printed as it is, never as markup, and control characters are shown escaped.
 """
 
+import codecs
+import io
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SPELLED = str.maketrans(
+    {"θ": "theta", "τ": "tau", "ρ": "rho", "Δ": "delta", "→": "->", "≥": ">=", "≤": "<="}
+    | {"−": "-", "–": "-", "×": "x", "±": "+/-", "≈": "~", "›": ">", "…": "..."}
+)
 
 
-def _plain(text: str) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """Our symbols in words, and other text as escapes, so that two names stay two."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(_SPELLED)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
-def _write(text: str, stream: TextIO) -> None:
+codecs.register_error("nrmjax", _spell)
+
+
+def allow_any_text() -> None:
+    """Let whatever prints, argparse included, use characters that the console lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="nrmjax")
+
+
+def _plain(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
-    print(_plain(text).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+    text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    return text.encode(encoding, "nrmjax").decode(encoding)
 
 
 def say(text: str = "") -> None:
-    _write(text, sys.stdout)
+    try:
+        print(_plain(text, sys.stdout), flush=True)
+    except OSError as error:
+        # Python would try again as it exits, and print that failure too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def note(text: str) -> None:
-    _write(text, sys.stderr)
+    print(_plain(text, sys.stderr), file=sys.stderr, flush=True)
 
 
 def table(columns: Mapping[str, Sequence[str]], left: Sequence[str] = ()) -> None:
@@ -35,7 +61,7 @@ def table(columns: Mapping[str, Sequence[str]], left: Sequence[str] = ()) -> Non
 
     padded = []
     for header, values in columns.items():
-        cells = [_plain(str(cell)).replace("\n", "\\n") for cell in (header, *values)]
+        cells = [_plain(str(cell), sys.stdout).replace("\n", "\\n") for cell in (header, *values)]
         width = max(map(cell_len, cells))
         cells.insert(1, "-" * width)
         gaps = [" " * (width - cell_len(cell)) for cell in cells]

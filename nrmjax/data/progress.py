@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from nrmjax.data.stopping import cleanup
+
 Tick = Callable[[str, int | None, int | None], None]
 
 
@@ -22,7 +24,7 @@ def progress_bar(show: bool | None = None) -> Iterator[Tick]:
     from rich import progress
     from rich.console import Console
 
-    with progress.Progress(
+    bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
@@ -30,7 +32,9 @@ def progress_bar(show: bool | None = None) -> Iterator[Tick]:
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-    ) as bar:
+    )
+    with cleanup(bar.stop):  # which shows the cursor again
+        bar.start()
         task = bar.add_task("", total=None)
 
         def tick(label: str, done: int | None = None, total: int | None = None) -> None:

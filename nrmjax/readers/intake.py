@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nrmjax.data.errors import InputError
+from nrmjax.data.files import ledger
 from nrmjax.data.responses import Responses, load_archive
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
@@ -105,6 +106,8 @@ class Intake:
             reasons = "".join(f"\n  {line}" for line in self._account.skipped())
             hint = "lm-eval needs --log_samples. " if self._companions else ""
             raise InputError(f"Found no multiple-choice responses. {hint}{_HELP}{reasons}")
+        for path in {sheet.run.path for sheet in self.sheets} | dict(self._companions).keys():
+            ledger().protect(path, f"{path}.gz")  # no command may replace what was read
         return self.sheets
 
     def _add_object(self, given: Any, name: str) -> None:
