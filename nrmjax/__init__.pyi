@@ -13,8 +13,9 @@ from .data.errors import InputError as InputError
 from .data.errors import NrmjaxWarning as NrmjaxWarning
 from .data.responses import Responses as Responses
 from .models.base import Model as Model
-from .models.base import log_likelihood as log_likelihood
+from .models.likelihood import log_likelihood as log_likelihood
 from .models.llm_nrm import LLMNRM as LLMNRM
+from .models.posterior import log_posterior as log_posterior
 from .models.prior import Prior as Prior
 from .models.simulation import Simulation as Simulation
 from .models.simulation import simulate as simulate

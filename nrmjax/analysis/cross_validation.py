@@ -15,8 +15,8 @@ from nrmjax.models.base import Model
 from nrmjax.models.observation import ObservationRule
 from nrmjax.results.cautions import check_calibratable
 from nrmjax.results.fit import Fit
-from nrmjax.workflows.baselines import check_model
 from nrmjax.workflows.fitting import fit
+from nrmjax.workflows.settings import check_model
 
 METRICS = ("binary_accuracy", "binary_log_loss", "brier", "option_accuracy", "option_log_loss")
 FLOOR = 1e-9  # the least probability that is scored, so that no answer costs more than 20.7

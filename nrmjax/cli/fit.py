@@ -29,6 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="default",
         help="paper: Eq. 15 by Adam for 2,500 steps, without standard errors",
     )
+    add(
+        "--tether",
+        type=float,
+        metavar="X",
+        help="how firmly θ is held to right and wrong (default 3); 0 leaves the pattern alone",
+    )
     add("--gate", choices=["auto", "open", "shut"], default="auto", help="the fallback gate")
     add("--unparsed", choices=["omit", "wrong"], default="omit", help="how to count such answers")
     add("--choices-only", action="store_true", help="reduce probabilities to their top option")
@@ -60,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
         model=args.model,
         recipe=args.recipe,
         gate={"auto": None, "open": True, "shut": False}[args.gate],
+        tether=args.tether,
         unparsed=args.unparsed,
         abilities=_groups(args.group, data) if args.group else args.abilities,
         start=args.start and load(args.start),

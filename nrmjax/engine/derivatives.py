@@ -39,6 +39,7 @@ class BlockView(NamedTuple):
     def of(cls, rows: Rows, block: Block, probability_weight: Any) -> "BlockView":
         is_key, exists = equations.option_masks(block.key, block.n_options, rows.width)
         seen = observe(block.cells, is_key[..., None], exists[..., None], probability_weight)
+        seen = seen.scaled(block.weight[None])
         return cls(rows, seen, is_key, exists, block.positional[:, None].astype(float))
 
     def difficulty(self, items: Items) -> Float[Array, " items"]:

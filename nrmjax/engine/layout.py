@@ -35,6 +35,7 @@ class Block(NamedTuple):
     key: Int8[Array, " items"]
     n_options: Int8[Array, " items"]
     positional: Bool[Array, " items"]
+    weight: Float[Array, " llms"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Layout:
         rule: How they become observations.
         items: The items to take, in order; by default all. The blocks have the same shape for any
             choice, so a sample of the items shares its compiled code with the whole.
+        weight: Multiplies each LLM's log-likelihood; by default 1.
         pieces: Cut each bucket into this many chunks, rather than into chunks of a fixed shape.
             Every chunk then holds all LLMs.
         mesh: Devices to split each block's items over.
@@ -87,6 +89,7 @@ class Layout:
         rule: ObservationRule,
         items: np.ndarray | None = None,
         *,
+        weight: Float[np.ndarray, " llms"] | None = None,
         pieces: int | None = None,
         mesh: Mesh | None = None,
     ) -> None:
@@ -95,6 +98,7 @@ class Layout:
         self.padded_llms = padded(data.n_llms)
         self.width, self.mesh = int(data.n_options.max()), mesh
         self.chunks: list[Chunk] = []
+        self._weight = np.ones(data.n_llms) if weight is None else weight
         self._with_wrong = bool(rule.wrong(data.choice).any())
         for b, bucket in enumerate(plan(data, None if pieces else rule.observed(data.choice))):
             index = self.index[np.isin(self.index, bucket.items, kind="table")]
@@ -146,11 +150,14 @@ class Layout:
             return put(np.concatenate([x[index], spare]).reshape(shape), self.mesh, -1)
 
         cells = gather_cells(data, rule, index, part.width, with_wrong=self._with_wrong)
+        weight, present = np.zeros((shape[0], part.height), device_float()), self._weight[part.llms]
+        weight[:, : len(present)] = present
         return Block(
             Cells(stack(cells.choice, -1), *map(stack, cells[1:])),
             per_item(data.key, 0),
             per_item(data.n_options, 2),
             per_item(data.positional, 0),
+            put(weight, self.mesh),
         )
 
     def pad(self, x: Float[np.ndarray, "*rest llms"]) -> Float[np.ndarray, "*rest padded_llms"]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nrmjax.models.equations import Traits
-from nrmjax.models.llm_nrm import Switches
+from nrmjax.models.llm_nrm import POSITIVE, Switches
 
 
 class Rows(NamedTuple):
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
         values: dict[str, Any] = {}
         for name, span in self.slices.items():
             value = matrix[span] if name in _PER_OPTION else matrix[span.start]
-            values[name] = jnp.exp(value) if name in _POSITIVE else value
+            values[name] = jnp.exp(value) if name in POSITIVE else value
         return Traits(**values)
 
     def pack(self, values: Mapping[str, Any]) -> Float[np.ndarray, "rows llms"]:
@@ -58,7 +58,7 @@ class Rows(NamedTuple):
         for name, span in self.slices.items():
             if name in values:
                 value = np.asarray(values[name], float).T
-                matrix[span] = np.log(value) if name in _POSITIVE else value
+                matrix[span] = np.log(value) if name in POSITIVE else value
         return matrix
 
     def unpack(self, matrix: Float[np.ndarray, "rows llms"]) -> dict[str, np.ndarray]:
@@ -69,9 +69,8 @@ class Rows(NamedTuple):
                 values[name] = (matrix[span] - matrix[span].mean(0)).T
             else:
                 value = matrix[span.start, 0] if span.start >= self.n_own else matrix[span.start]
-                values[name] = np.exp(value) if name in _POSITIVE else value
+                values[name] = np.exp(value) if name in POSITIVE else value
         return values
 
 
 _PER_OPTION = ("position_bias", "fallback")
-_POSITIVE = ("sharpness", "gate_slope")

@@ -93,7 +93,8 @@ def _sharded(kernel: Kernel, mesh: Mesh, item_axis: int) -> Kernel:
             each = jax.tree.map(lambda x: jnp.moveaxis(x, item_axis, 0), each)
             return jax.lax.psum(summed, AXIS), each
 
-        copy, of_blocks = PartitionSpec(), split(blocks, -1)._replace(cells=split(blocks.cells, -2))
+        copy = PartitionSpec()
+        of_blocks = split(blocks, -1)._replace(cells=split(blocks.cells, -2), weight=copy)
         summed, each = jax.shard_map(
             part,
             mesh=mesh,

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.fleet import Matrix
+from nrmjax.fitting.penalty import Matrix
 from nrmjax.fitting.schur import Basis
 from nrmjax.models.observation import ObservationRule
 

@@ -1,8 +1,9 @@
 """The default fit.
 
-1. On a sample of the items, with the gate shut, fit the model and choose the prior.
-2. On probabilities, open the gate, and keep it open if it earns its parameters.
-3. Fit all items to convergence, and take the covariance of θ.
+1. Find the relatives, and fit the Rasch model to which θ is tethered.
+2. On a sample of the items, with the gate shut, fit the model and choose the prior.
+3. On probabilities, open the gate, and keep it open if it earns its parameters.
+4. Fit all items to convergence, standardise θ, and take its covariance.
 """
 
 import numpy as np
@@ -11,14 +12,13 @@ from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
 from nrmjax.fitting import pilot
-from nrmjax.fitting.basis import shared_patterns
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.fleet import Fleet
+from nrmjax.fitting.penalty import Penalty
 from nrmjax.fitting.stages import Fitter, Stage
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.llm_nrm import EPSILON, Switches
 from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.models.prior import TETHER, Prior
 
 TOLERANCE = 0.02
 MAX_STEPS = 200
@@ -32,34 +32,38 @@ def fit_default(
     *,
     gate: bool | None = None,
     prior: Prior | None = None,
+    tether: float = TETHER,
     start: dict[str, np.ndarray] | None = None,
     tolerance: float = TOLERANCE,
     max_steps: int = MAX_STEPS,
     tick: Tick = silent,
 ) -> Estimate:
-    """`gate` None leaves the gate to the data. `start` holds starting values for the LLMs."""
-    tally = Tally.of(data, rule)
-    try_gate = switches.gate and (
-        tally.vectors.sum() > tally.choices.sum() if gate is None else gate
-    )
-    compiled_rows = Rows(switches._replace(gate=bool(try_gate)), int(data.n_options.max()), EPSILON)
+    """`gate` None leaves the gate to the data. `tether` is for the prior that the fit chooses.
+
+    `start` holds starting values for the LLMs; the items' follow from those.
+    """
+    tick("Finding relatives", None, None)
+    fleet, rasch = measure_fleet(data, rule)
+    try_gate = switches.gate and (fleet.gives_probabilities if gate is None else gate)
+    compiled_rows = Rows(switches._replace(gate=try_gate), int(data.n_options.max()), EPSILON)
     rows = compiled_rows._replace(switches=switches._replace(gate=False))
-    fitter = Fitter(data, rule, tally, compiled_rows, shared_patterns(data, rule), tick)
+    fitter = Fitter(data, rule, fleet, rasch, compiled_rows, prior is None, tick)
     sample = fitter.layout(pilot.pilot_items(data, rule))
 
-    refine, prior = prior is None, prior or pilot.first_prior(data, rule)
-    llms = rows.pack(start or {"theta": tally.starting_theta})
+    prior = prior.about(fleet) if prior else pilot.first_prior(data, rule, fleet, tether)
+    llms = rows.pack(start or {"theta": prior.measured.starting_theta})
     stage = Stage(prior, llms, sample.scatter(pilot.prior_mean(prior, data)))
     fitter.compile_ahead(sample, rows, stage)
-    stage, evidence = fitter.settle("Fitting a sample", sample, rows, stage, refine), None
+    stage, evidence = fitter.settle("Fitting a sample", sample, rows, stage), None
+    stage = fitter.standardised(sample, rows, stage)[0]
     if try_gate:
-        ajar = Fleet.of(compiled_rows, prior, tally).mean[rows.n_rows :]
+        ajar = Penalty.of(compiled_rows, prior).mean[rows.n_rows :]
         opened = stage._replace(llms=np.concatenate([stage.llms, ajar]), curvature=None)
-        opened = fitter.settle("Opening the gate", sample, compiled_rows, opened, refine)
+        opened = fitter.settle("Opening the gate", sample, compiled_rows, opened)
         shut = fitter.deviance(sample, rows, stage)
         evidence = 1 - fitter.deviance(sample, compiled_rows, opened) / shut
         if gate or evidence > _GATE_GAIN:
-            rows, stage = compiled_rows, opened
+            rows, stage = compiled_rows, fitter.standardised(sample, compiled_rows, opened)[0]
 
     layout = sample
     if sample.index.size < data.n_items:

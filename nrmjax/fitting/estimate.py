@@ -20,3 +20,4 @@ class Estimate(NamedTuple):
     theta_covariance: Float[np.ndarray, "llms llms"] | None = None
     item_variance: Float[np.ndarray, "2 items options"] | None = None
     gate_evidence: float | None = None
+    advice: str = "Raise max_steps (--max-steps)."  # if it has not converged

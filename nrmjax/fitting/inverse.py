@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.fleet import Fleet, Matrix
+from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.schur import Curvature
 
 Vector = Float[Any, "lines own"]
@@ -54,9 +54,11 @@ class Inverse(NamedTuple):
         return np.abs(self.blocks[:-1, 0, 0] + self.factors[:-1, 0] ** 2 @ self.weights)
 
 
-def invert_hessian(fleet: Fleet, llms: Matrix, curvature: Curvature, diagonal: Matrix) -> Inverse:
+def invert_hessian(
+    penalty: Penalty, llms: Matrix, curvature: Curvature, diagonal: Matrix
+) -> Inverse:
     """`diagonal` is the curvature that the prior and the gauge add."""
-    rows, n_llms = fleet.rows, llms.shape[1]
+    rows, n_llms = penalty.rows, llms.shape[1]
     own, shared = rows.n_own, rows.n_rows - rows.n_own
     exact = curvature.blocks + diagonal.T[:, :, None] * np.eye(rows.n_rows)
 
@@ -72,7 +74,8 @@ def invert_hessian(fleet: Fleet, llms: Matrix, curvature: Curvature, diagonal: M
     blocks = np.concatenate([exact[:, :own, :own], np.eye(own)[None]])
     blocks[-1, :shared, :shared] = exact[:, own:, own:].sum(0)
     values, vectors = np.linalg.eigh(blocks)
-    root = np.sqrt(np.maximum(np.abs(values), 0.1))
+    least = 0.1 * np.append(np.minimum(penalty.weight, penalty.precision[0]), 1)
+    root = np.sqrt(np.maximum(np.abs(values), least[:, None]))
     to_white, from_white = vectors.swapaxes(1, 2) * root[..., None], vectors / root[:, None]
 
     def spread(transform: np.ndarray, row: np.ndarray, patterns: np.ndarray) -> np.ndarray:
@@ -91,7 +94,7 @@ def invert_hessian(fleet: Fleet, llms: Matrix, curvature: Curvature, diagonal: M
     softening = np.eye(mixing.shape[1]) - mixing.T @ hessian @ mixing
 
     # Keep to the gauge.
-    gauge_row, normal, _ = fleet.constraints(llms)
+    gauge_row, normal, _ = penalty.constraints(llms)
     normals = np.linalg.qr(spread(from_white.swapaxes(1, 2), gauge_row, normal))[0]
     overlap = normals.T @ directions
     gram = np.eye(len(softening)) - overlap.T @ overlap

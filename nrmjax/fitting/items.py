@@ -69,7 +69,7 @@ def chunk_solve(
     blocks: Block,
     items: Array,
     prior: ItemPrior,
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+) -> tuple[Array, tuple[Array, Array]]:
     """Solve a chunk's items, starting from `items`."""
 
     def one(block: Block, items: Items) -> tuple[Any, Any]:
@@ -107,7 +107,7 @@ def chunk_solve(
         items = best.items + jnp.where(solved[None, None], best.step, 0)
         t = terms(view, llms, items)
         for_llms = derivatives.llm_gradient(view, t, lambda x: x.sum(1))
-        return (for_llms, (~solved).sum()), (penalised(t, items), items)
+        return for_llms, (penalised(t, items), items)
 
     return over_blocks(one, count, blocks, items)
 
@@ -118,7 +118,6 @@ class Solved(NamedTuple):
     loss: float
     gradient: Float[np.ndarray, "rows llms"]
     items: list[Array]
-    n_unsolved: int
 
 
 def solve_items(
@@ -128,10 +127,9 @@ def solve_items(
     llms: Float[np.ndarray, "rows llms"],
     items: list[Array],
 ) -> Solved:
-    loss, gradient, best, n_unsolved = 0.0, np.zeros(llms.shape), [], 0
+    loss, gradient, best = 0.0, np.zeros(llms.shape), []
     for chunk, used, (summed, each) in sweep(chunk_solve, layout, rows, llms, items, prior):
         loss += total_loss(chunk, each[0])
-        chunk.add(gradient, [used], summed[0])
-        n_unsolved += int(summed[1])
+        chunk.add(gradient, [used], summed)
         best.append(each[1])
-    return Solved(loss, gradient, best, n_unsolved)
+    return Solved(loss, gradient, best)

@@ -22,9 +22,9 @@ from nrmjax.fitting.baselines.blocks import (
 )
 from nrmjax.fitting.baselines.options import PerOption, centred, option_targets, option_weights
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.tally import Tally
 from nrmjax.models import equations
 from nrmjax.models.equations import ABSENT, Traits
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.llm_nrm import Switches
 from nrmjax.models.observation import Observation, ObservationRule, cell_log_likelihood
 

@@ -7,6 +7,9 @@ from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.schur import Curvature
+from nrmjax.models.fleet.facts import Fleet
+from nrmjax.models.fleet.relatives import SLOPE_SD
+from nrmjax.models.fleet.sample import even_sample
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 
@@ -17,35 +20,22 @@ _DOUBT = 10  # imagined parameters that steady each estimate on a small bank
 
 
 def pilot_items(data: Responses, rule: ObservationRule) -> np.ndarray:
-    """An even sample of the answered items, whatever the order of items and LLMs."""
-    observed = rule.observed(data.choice)
-    answered = np.flatnonzero(observed.any(0))
-    density = observed.sum() / answered.size
-    size = max(_PILOT_ITEMS * data.n_llms / density, _PILOT_CELLS / density)
-    if answered.size <= 1.5 * size:
-        return np.arange(data.n_items)
-    marks = _scramble(data.correct.sum(1) * data.n_items + observed.sum(1))
-    signature = _scramble(data.key * 32 + data.n_options)
-    for j, mark in enumerate(marks):
-        answer = data.choice[j].astype(np.int64)
-        if data.probs is not None:
-            answer += 32 * (4096 * np.nan_to_num(data.probs[j, :, 0])).astype(np.int64)
-        signature += _scramble(answer.astype(np.uint64) + mark)
-    order = answered[np.lexsort((signature[answered], data.correct.sum(0)[answered]))]
-    return np.sort(order[((np.arange(int(size)) + 0.5) * answered.size / int(size)).astype(int)])
+    return even_sample(data, rule, _PILOT_ITEMS, _PILOT_CELLS)
 
 
-def _scramble(x: np.ndarray) -> np.ndarray:
-    x = x.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return (x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+def first_prior(data: Responses, rule: ObservationRule, fleet: Fleet, tether: float) -> Prior:
+    """The key's intercept is set by its log-odds against one distractor, at the mean accuracy.
 
-
-def first_prior(data: Responses, rule: ObservationRule) -> Prior:
-    """The key's intercept is set by its log-odds against one distractor, at the mean accuracy."""
-    count = rule.observed(data.choice).sum(0)
-    accuracy = (data.correct.sum() + 1) / (count.sum() + 2)
-    distractors = np.average(data.n_options - 1, weights=count)
-    return Prior(intercept_mean=1.2 * np.log(distractors * accuracy / (1 - accuracy)))
+    With a tether, slopes lie about the Rasch model's: 1 per logit for the key, and 0 for the rest.
+    """
+    count = fleet.weight @ rule.observed(data.choice).sum(1)
+    accuracy = (fleet.weight @ data.correct.sum(1) + 1) / (count + 2)
+    distractors = np.average(data.n_options - 1, weights=rule.observed(data.choice).sum(0))
+    ease = 1.2 * np.log(distractors * accuracy / (1 - accuracy))
+    prior = Prior(intercept_mean=ease, tether=tether, fleet=fleet)
+    if tether == 0:
+        return prior
+    return dataclasses.replace(prior, slope_mean=fleet.scale, slope_sd=SLOPE_SD * fleet.scale)
 
 
 def prior_mean(prior: Prior, data: Responses) -> Float[np.ndarray, "2 options items"]:
@@ -88,7 +78,7 @@ def refine_prior(
         weight = spread / max(misfit, 1e-12) * max(1 - total.sum() / freedom, 0.1)
     return dataclasses.replace(
         prior,
-        slope_sd=np.clip(sd[0], 0.25, 1.5),
+        slope_sd=prior.slope_sd if prior.tether else np.clip(sd[0], 0.25, 1.5),
         intercept_sd=np.clip(sd[1], 0.5, 3.0),
         position_mean=position,
         probability_weight=np.clip(weight, 1, 25),

@@ -8,12 +8,11 @@ from nrmjax.data.responses import Responses
 from nrmjax.engine.gradient import gradient_pass
 from nrmjax.engine.layout import Layout
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.basis import shared_patterns
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.fleet import Fleet, Matrix
+from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import pilot_items, prior_mean
 from nrmjax.fitting.stages import Fitter, Stage
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.llm_nrm import EPSILON, Switches
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
@@ -30,15 +29,21 @@ def refit(
     prior: Prior,
     start: dict[str, np.ndarray],
     *,
+    own_prior: bool = True,
+    same_fleet: bool = False,
     tolerance: float,
     max_steps: int,
     tick: Tick = silent,
 ) -> Estimate:
-    """`start` holds every parameter by name, with NaN for new LLMs and new items."""
-    tally, rows = Tally.of(data, rule), Rows(switches, int(data.n_options.max()), EPSILON)
-    fitter = Fitter(data, rule, tally, rows, shared_patterns(data, rule), tick)
+    """`start` holds every parameter by name, with NaN for new LLMs and new items.
+
+    `own_prior` is as for `Fitter`. With `same_fleet`, the LLMs keep the weights that `prior` has.
+    """
+    fleet, rasch = measure_fleet(data, rule, prior.measured.kinship if same_fleet else None)
+    prior, rows = prior.about(fleet), Rows(switches, int(data.n_options.max()), EPSILON)
+    fitter = Fitter(data, rule, fleet, rasch, rows, own_prior, tick)
     llms, new = np.nan_to_num(rows.pack(start)), np.isnan(start["theta"])
-    llms[0, new] = tally.starting_theta[new]
+    llms[0, new] = prior.measured.starting_theta[new]
     items = np.stack([start["slopes"].T, start["intercepts"].T])
     items = np.where(np.isnan(items), prior_mean(prior, data), items)
 
@@ -72,9 +77,10 @@ def _place(
     stride = -(-index.size // _PLACING_ITEMS)
     index = np.sort(np.random.default_rng(0).permutation(index)[::stride])
     rows, layout = fitter.compiled_rows, Layout(data, fitter.rule, index)
-    fleet, pieces = Fleet.of(rows, prior, fitter.tally), layout.scatter(items)
-    mean, precision, matrix = fleet.mean[:, new], fleet.precision[:, new], llms[:, new]
-    own, unit = slice(rows.n_own), (1 + fleet.stiffness[new] / stride / 20) ** -0.5
+    penalty, pieces = Penalty.of(rows, prior, 1 / stride), layout.scatter(items)
+    mean, precision = penalty.mean[:, new], (penalty.precision / penalty.weight)[:, new]
+    amount, matrix = fitter.fleet.amount(prior.probability_weight)[new], llms[:, new]
+    own, unit = slice(rows.n_own), (1 + amount / stride / 20) ** -0.5
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         matrix[own] = x.reshape(rows.n_own, -1) * unit

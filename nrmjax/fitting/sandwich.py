@@ -1,89 +1,127 @@
-"""The covariance of θ: a sandwich over items, with the items' own parameters eliminated."""
+"""The covariance of θ: a sandwich over items, with the items' own parameters eliminated.
 
+θ solves Σ_i g_i + τ (θ − t) + … = 0, where g_i is item i's gradient and τ the tether's precision.
+τ and t come from the same answers, so item i adds
+
+    ψ_i = g_i + τ_i (θ − t) − τ · (its influence on t)
+
+and its influence on θ is H⁻¹ ψ_i. The fleet's scale and weights are taken as constants.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from nrmjax.engine.compiling import Kernel
+from nrmjax.data.responses import Responses
+from nrmjax.engine.compiling import Kernel, einsum
 from nrmjax.engine.derivatives import BlockView, Items, llm_gradient, terms
 from nrmjax.engine.devices import fetch
-from nrmjax.engine.layout import Block, over_blocks
+from nrmjax.engine.layout import Block, Chunk, over_blocks
 from nrmjax.engine.packing import Rows
 from nrmjax.engine.sweeping import sweep
+from nrmjax.fitting.clusters import clustered_covariance
 from nrmjax.fitting.inverse import Inverse, to_vector
-from nrmjax.fitting.newton import Point, Problem
+from nrmjax.fitting.problem import Point, Problem
+from nrmjax.fitting.schur import Basis
+from nrmjax.models.fleet.rasch import Rasch
+from nrmjax.models.observation import ObservationRule
 
-_BATCH = 2048  # items per update of the covariance
+Covariance = Float[np.ndarray, "llms llms"]
+
+_ADDED_ANSWER = 0.5  # the most variance that the Rasch fit's two half answers can have
 
 
 @Kernel
-def chunk_scores(
+def chunk_influence(
     rows: Rows,
     llms: Float[Array, "rows llms"],
     count: Any,
     blocks: Block,
     items: Array,
-    weight: Any,
-) -> tuple[None, Float[Array, "blocks rows items llms"]]:
-    """Each item's own gradient for the LLMs."""
+    extra: tuple[Any, Float[Array, "rows llms"], Float[Array, "rows factors llms"]],
+) -> tuple[None, tuple[Float[Array, "blocks items llms"], Float[Array, "blocks items factors"]]]:
+    """Each item's g, through the blocks of the inverse Hessian, and along its factors."""
+    weight, direct, factors = extra
 
-    def one(block: Block, items: Items) -> tuple[None, Array]:
+    def one(block: Block, items: Items) -> tuple[None, tuple[Array, Array]]:
         view = BlockView.of(rows, block, weight)
-        return None, llm_gradient(view, terms(view, llms, items), lambda x: x)
+        scores = llm_gradient(view, terms(view, llms, items), lambda x: x)
+        return None, ((scores * direct[:, None]).sum(0), scores.swapaxes(0, 1))
 
-    return over_blocks(one, count, blocks, items)
+    alone, scores = over_blocks(one, count, blocks, items)[1]
+    return None, (alone, einsum("birj,rfj->bif", scores, factors))
+
+
+def influence_arguments(
+    problem: Problem, basis: Basis, inverse: Inverse | None
+) -> Callable[[Chunk, np.ndarray], Any]:
+    """The kernel's last argument. Its shape is known before `inverse` is, for compiling ahead."""
+    rows, compiled, n_llms = problem.penalty.rows, problem.compiled_rows, problem.layout.n_llms
+    n_minor = (compiled.n_rows - compiled.n_major) * basis.minor.shape[1]
+    most = compiled.n_major * len(basis.major) + n_minor + compiled.width + 3
+    direct = np.zeros((compiled.n_rows, n_llms))
+    factors = np.zeros((compiled.n_rows, most, n_llms), np.float32)
+    if inverse is not None:
+        own, n = rows.n_own, len(inverse.weights)
+        direct[:own] = inverse.blocks[:-1, 0].T
+        factors[:own, :n] = inverse.factors[:-1].transpose(1, 2, 0)
+        factors[own : rows.n_rows, :n] = inverse.factors[-1, : rows.n_rows - own, :, None]
+    weight = problem.prior.probability_weight
+    return lambda chunk, used: (weight, chunk.take(direct[used]), chunk.take(factors[used]))
 
 
 def theta_covariance(
-    problem: Problem, point: Point, inverse: Inverse
-) -> Float[np.ndarray, "llms llms"]:
-    """How θ would vary over other items of the same kind.
-
-    An item's influence on θ is the inverse Hessian times its gradient. Influences are independent,
-    so their squares add. The prior's uncertainty is added too: it is all there is to go on for an
-    LLM that answered next to nothing, or got everything right.
-    """
-    layout, rows = problem.layout, problem.fleet.rows
-    n_llms, own = layout.n_llms, rows.n_own
-    direct = inverse.blocks[:-1, 0].T.astype(np.float32)
-    factors = inverse.factors[:-1].swapaxes(0, 1).astype(np.float32)
-    shared = inverse.factors[-1, : rows.n_rows - own].astype(np.float32)
+    data: Responses,
+    rule: ObservationRule,
+    rasch: Rasch,
+    problem: Problem,
+    point: Point,
+    basis: Basis,
+    inverse: Inverse,
+) -> Covariance:
+    """How θ would vary over other items of the same kind."""
+    fleet, prior = problem.prior.measured, problem.prior.for_llms()
     onto_theta = (inverse.factors[:-1, 0] * inverse.weights).T.astype(np.float32)
+    direct, factors = inverse.blocks[:-1, 0, 0], inverse.factors[:-1, 0].astype(np.float32)
+    on_t = (prior.tether / fleet.scale).astype(np.float32)
+    on_v = (prior.tether / fleet.information * (point.llms[0] - prior.centre)).astype(np.float32)
+    share = problem.penalty.share.astype(np.float32)
 
-    covariance, total, batch = np.zeros((n_llms, n_llms)), np.zeros(n_llms), []
+    def influences() -> Iterator[tuple[Int[np.ndarray, " block"], np.ndarray]]:
+        common = problem.layout, problem.compiled_rows, problem.lifted(point.llms), point.items
+        extra = influence_arguments(problem, basis, inverse)
+        for chunk, _, (_, each) in sweep(chunk_influence, *common, extra, -2):
+            alone, along = (fetch(x).reshape(-1, x.shape[-1])[: len(chunk.index)] for x in each)
+            t, v = rasch.influence(data, rule, chunk.index)
+            tethered = v.T * on_v - (t - share @ t).T * on_t
+            influence = (along[:, : len(onto_theta)] + tethered @ factors) @ onto_theta
+            influence += tethered * direct
+            influence[:, chunk.llms] += alone[:, : len(chunk.llms)]
+            yield chunk.index, influence
 
-    def flush() -> None:
-        influence = np.concatenate(batch)
-        covariance[:] += influence.T @ influence
-        total[:] += influence.sum(0)
-        batch.clear()
+    return clustered_covariance(influences(), data) + _prior_part(problem, inverse, onto_theta)
 
-    llms, weight = problem.lifted(point.llms), problem.prior.probability_weight
-    results = sweep(chunk_scores, layout, problem.compiled_rows, llms, point.items, weight, -2)
-    for chunk, used, (_, scores) in results:
-        if sum(map(len, batch)) >= _BATCH:
-            flush()
-        present = chunk.llms if len(chunk.llms) < n_llms else slice(None)
-        scores = fetch(scores)[: chunk.count, :, :, : len(chunk.llms)]
-        alone, along = 0, 0
-        for position, row in enumerate(used[used < rows.n_rows]):
-            score = scores[:, position].reshape(chunk.count * chunk.shape[1], -1)
-            if row < own:
-                alone += score * direct[row, present]
-                along += score @ factors[row, present]
-            else:
-                along += score.sum(1, keepdims=True) * shared[row - own]
-        batch.append(along @ onto_theta)
-        batch[-1][:, present] += alone
-    flush()
-    covariance -= np.outer(total / layout.index.size, total)
 
-    # The prior's part, R diag(noise) Rᵀ, where R = the blocks' θ rows + onto_thetaᵀ factorsᵀ.
-    noise = to_vector(rows, problem.fleet.noise)
+def _prior_part(problem: Problem, inverse: Inverse, onto_theta: np.ndarray) -> Covariance:
+    """The prior's own uncertainty: all there is for an LLM with few answers, or none wrong.
+
+    It is R diag(noise) Rᵀ, where R is the θ rows of the inverse Hessian, and `noise` the variance
+    of the prior's gradient.
+    """
+    penalty, fleet, tether = (
+        problem.penalty,
+        problem.prior.measured,
+        problem.prior.for_llms().tether,
+    )
+    noise = penalty.precision.copy()
+    noise[0] -= tether
+    noise[: penalty.rows.n_own] *= penalty.weight
+    noise[0] += _ADDED_ANSWER * (tether / fleet.information / fleet.scale) ** 2
+    noise = to_vector(penalty.rows, noise)
     weighted = inverse.factors * noise[..., None]
     inner = np.tensordot(inverse.factors, weighted, ((0, 1), (0, 1)))
     half = np.einsum("jr,jrf->jf", inverse.blocks[:-1, 0], weighted[:-1]) + onto_theta.T @ inner / 2
-    covariance += np.hstack([half, onto_theta.T]) @ np.vstack([onto_theta, half.T])
-    covariance[np.diag_indices(n_llms)] += (inverse.blocks[:-1, 0] ** 2 * noise[:-1]).sum(1)
-    return covariance
+    across = np.hstack([half, onto_theta.T]) @ np.vstack([onto_theta, half.T])
+    return across + np.diag((inverse.blocks[:-1, 0] ** 2 * noise[:-1]).sum(1))

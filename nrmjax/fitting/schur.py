@@ -48,6 +48,16 @@ class Curvature(NamedTuple):
     def scaled(self, factor: float) -> "Curvature":
         return self._replace(blocks=factor * self.blocks, coupling=factor * self.coupling)
 
+    def stretched(self, factor: float) -> "Curvature":
+        """For θ ÷ `factor`, and slopes × `factor`."""
+        unit = np.where(np.arange(self.blocks.shape[1]) == 0, factor, 1)
+        along = np.where(np.arange(len(self.coupling)) < len(self.basis.major), factor, 1)
+        return self._replace(
+            blocks=self.blocks * np.outer(unit, unit),
+            coupling=self.coupling * np.outer(along, along),
+            item_variance=self.item_variance * np.array([factor**2, 1])[:, None, None],
+        )
+
 
 def _chunk_curvature(
     rows: Rows,
@@ -112,7 +122,7 @@ def curvature_kernel(basis: Basis) -> Kernel:
 def _dispersion(view: BlockView, block: Block, t: derivatives.CellTerms) -> Float[Array, " 3"]:
     if block.cells.worth is None:
         return jnp.zeros(3)
-    is_vector = block.cells.worth > 0
+    is_vector = (block.cells.worth > 0) * block.weight[None]
     misfit = (t.residual**2).sum(0) / jnp.maximum(t.total, 1e-6) ** 2
     spread = 1 - (t.probs**2).sum(0)
     freedom = (view.exists.sum(0) - 1.0)[:, None]

@@ -13,20 +13,21 @@ from nrmjax.engine.layout import Layout
 from nrmjax.engine.packing import Rows
 from nrmjax.engine.sweeping import compile_ahead
 from nrmjax.fitting import pilot
-from nrmjax.fitting.basis import choose_basis
+from nrmjax.fitting.basis import choose_basis, shared_patterns
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.fleet import Fleet, Matrix
-from nrmjax.fitting.newton import Minimum, Problem, minimise
-from nrmjax.fitting.sandwich import chunk_scores, theta_covariance
+from nrmjax.fitting.newton import Newton, State, Stop
+from nrmjax.fitting.penalty import Matrix, Penalty
+from nrmjax.fitting.problem import Problem
+from nrmjax.fitting.sandwich import chunk_influence, influence_arguments, theta_covariance
 from nrmjax.fitting.schur import Curvature, curvature_arguments, curvature_kernel
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.facts import Fleet
+from nrmjax.models.fleet.rasch import Rasch
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 
 _PRIOR_ROUNDS = 12
 _ROUND_STEPS = 4
-# θ that correlates less than this with accuracy is in the mirror image of the mode.
-_MIRRORED = -0.1
+_SCALE_ROUNDS = 8
 
 
 class Stage(NamedTuple):
@@ -38,101 +39,122 @@ class Stage(NamedTuple):
 
 @dataclasses.dataclass
 class Fitter:
+    """`own_prior` says that the prior is the fit's to choose, and was not given by the user."""
+
     data: Responses
     rule: ObservationRule
-    tally: Tally
+    fleet: Fleet
+    rasch: Rasch
     compiled_rows: Rows
-    patterns: np.ndarray | None
+    own_prior: bool
     tick: Tick
     steps: int = 0
 
+    def __post_init__(self) -> None:
+        self.patterns = shared_patterns(self.data, self.rule)
+
     def layout(self, items: np.ndarray | None = None) -> Layout:
-        return Layout(self.data, self.rule, items, mesh=all_devices())
+        return Layout(self.data, self.rule, items, weight=self.fleet.weight, mesh=all_devices())
 
     def compile_ahead(self, layout: Layout, rows: Rows, stage: Stage) -> None:
         """Have the later kernels compiled while the first one is."""
-        llms = self.problem(layout, rows, stage.prior).lifted(stage.llms)
+        problem = self.problem(layout, rows, stage.prior)
+        llms = problem.lifted(stage.llms)
         common = layout, self.compiled_rows, llms, stage.items
         basis = choose_basis(self.compiled_rows, llms, self.patterns)
         extra = curvature_arguments(self.compiled_rows, stage.prior.for_items(), basis)
         compile_ahead(curvature_kernel(basis), *common, extra)
-        compile_ahead(chunk_scores, *common, stage.prior.probability_weight)
+        compile_ahead(chunk_influence, *common, influence_arguments(problem, basis, None))
 
     def problem(self, layout: Layout, rows: Rows, prior: Prior) -> Problem:
-        fleet = Fleet.of(rows, prior, self.tally, layout.index.size / self.data.n_items)
-        return Problem(layout, fleet, prior, self.compiled_rows, self.patterns)
+        penalty = Penalty.of(rows, prior, layout.index.size / self.data.n_items)
+        return Problem(layout, penalty, prior, self.compiled_rows, self.patterns)
 
-    def run(self, label: str, problem: Problem, llms: Matrix, items: Any, **how: Any) -> Minimum:
+    def run(self, label: str, newton: Newton, stage: Stage) -> State:
         def tick() -> None:
             self.steps += 1
             self.tick(f"{label}, step {self.steps}", None, None)
 
         self.tick(label, None, None)
-        return minimise(problem, problem.at(llms, items), tick=tick, **how)
+        start = newton.problem.at(stage.llms, stage.items)
+        return newton.run(newton.init(start, stage.curvature), tick)
 
-    def settle(self, label: str, layout: Layout, rows: Rows, stage: Stage, refine: bool) -> Stage:
-        """Fit a sample roughly. If `refine`, alternate with choosing the prior until it settles."""
-        prior, llms, items, curvature = stage
+    def settle(self, label: str, layout: Layout, rows: Rows, stage: Stage) -> Stage:
+        """Fit a sample roughly, by turns with choosing the prior, until both settle."""
         for _ in range(_PRIOR_ROUNDS):
+            prior = stage.prior
             problem = self.problem(layout, rows, prior)
-            steps = _ROUND_STEPS if refine else _PRIOR_ROUNDS * _ROUND_STEPS
-            how = {"tolerance": 1.0, "max_steps": steps, "curvature": curvature}
-            found = self.run(label, problem, llms, items, **how)
-            llms, items = found.point.llms, found.point.items
-            if (problem.fleet.share * self.tally.theta) @ llms[0] < _MIRRORED:
-                llms[0] = self.tally.theta
-                items = layout.scatter(pilot.prior_mean(prior, self.data))
-                found = self.run(label, problem, llms, items, **how | {"curvature": None})
-                llms, items = found.point.llms, found.point.items
-            curvature = problem.curvature(found.point)
-            if not refine:
-                break
-            new = pilot.refine_prior(
-                prior, self.data, layout.index, layout.gather(items), curvature
-            )
+            found = self.run(label, Newton(problem, 1.0, _ROUND_STEPS), stage)
+            point = found.point
+            curvature = problem.curvature(point) if found.travelled else found.curvature
+            stage, new = Stage(prior, point.llms, point.items, curvature), prior
+            if self.own_prior:
+                items = layout.gather(point.items)
+                new = pilot.refine_prior(prior, self.data, layout.index, items, curvature)
             if rows.switches.gate:
                 new = dataclasses.replace(new, probability_weight=prior.probability_weight)
-            if found.converged and pilot.settled(prior, new):
+            if found.stop is Stop.CONVERGED and pilot.settled(prior, new):
                 break
-            prior = new
-        return Stage(prior, llms, items, curvature)
+            stage = stage._replace(prior=new)
+        return stage
 
     def deviance(self, layout: Layout, rows: Rows, stage: Stage) -> float:
         """Half of an information criterion: AIC's price for items, BIC's for the LLMs."""
         problem = self.problem(layout, rows, stage.prior)
         point, prior = problem.at(stage.llms, stage.items), stage.prior
-        offset = (layout.gather(point.items) - pilot.prior_mean(prior, self.data))[
-            ..., layout.index
-        ]
-        penalty = 0.5 * (prior.for_items().precision * offset**2).sum()
+        offset = layout.gather(point.items) - pilot.prior_mean(prior, self.data)
+        penalty = 0.5 * (prior.for_items().precision * offset[..., layout.index] ** 2).sum()
         assert stage.curvature is not None
         decided = pilot.decided(prior, self.data, layout.index, stage.curvature).sum()
-        price = 0.5 * self.data.n_llms * rows.n_own * np.log(layout.index.size)
-        return point.loss - penalty - problem.fleet.penalty(point.llms) + decided + price
+        price = 0.5 * self.fleet.weight.sum() * rows.n_own * np.log(layout.index.size)
+        return point.loss - penalty - problem.penalty(point.llms) + decided + price
+
+    def standardised(self, layout: Layout, rows: Rows, stage: Stage) -> tuple[Stage, float]:
+        """The same model in units that give θ variance 1, and the factor that θ was divided by."""
+        prior, llms, items, curvature = stage
+        fleet, share = prior.measured, prior.measured.share(prior.probability_weight)
+        factor = float(max(np.sqrt(share @ llms[0] ** 2), fleet.least_scale / fleet.scale))
+        if prior.tether == 0:
+            return stage, 1.0
+        llms, values = llms.copy(), layout.gather(items)
+        llms[0] /= factor
+        values[0] *= factor
+        if rows.switches.gate:
+            llms[-1] += np.log(factor)
+        prior = prior.stretched(factor, slopes=self.own_prior)
+        curvature = curvature and curvature.stretched(factor)
+        return Stage(prior, llms, layout.scatter(values), curvature), factor
 
     def finish(self, layout: Layout, rows: Rows, stage: Stage, **how: Any) -> Estimate:
-        """Fit to convergence, and take the covariance of θ."""
-        problem = self.problem(layout, rows, stage.prior)
-        found = self.run(
-            "Fitting",
-            problem,
-            stage.llms,
-            stage.items,
-            curvature=stage.curvature,
-            confirm=True,
-            **how,
-        )
+        """Fit to convergence, and take the covariance of θ.
+
+        A change of units leaves the minimum where it is, unless the prior's numbers were given or
+        the gate is open. It is then found again, until the units hold.
+        """
+        allowed = 2e-3 if not self.own_prior else 0.02 if rows.switches.gate else np.inf
+        most, rounds = self.steps + how.pop("max_steps"), _SCALE_ROUNDS
+        while True:
+            problem = self.problem(layout, rows, stage.prior)
+            newton = Newton(problem, max_steps=most - self.steps, confirm=True, **how)
+            found, rounds = self.run("Fitting", newton, stage), rounds - 1
+            point, fresh = found.point, found.travelled < 1
+            curvature = found.curvature if fresh else problem.curvature(point)
+            at_minimum = Stage(stage.prior, point.llms, point.items, curvature)
+            stage, factor = self.standardised(layout, rows, at_minimum)
+            if abs(factor - 1) < allowed or found.stop is not Stop.CONVERGED or not rounds:
+                break
         self.tick("Standard errors", None, None)
-        point = found.point
-        curvature = found.curvature if found.fresh else problem.curvature(point)
-        slopes, intercepts = layout.gather(point.items).swapaxes(1, 2)
+        at = problem, point, curvature.basis, problem.inverse(point, curvature)
+        slopes, intercepts = layout.gather(stage.items).swapaxes(1, 2)
+        assert stage.curvature is not None and found.stop is not None
         return Estimate(
-            rows.unpack(point.llms) | {"slopes": slopes, "intercepts": intercepts},
+            rows.unpack(stage.llms) | {"slopes": slopes, "intercepts": intercepts},
             rows.epsilon,
             point.loss,
             self.steps,
-            found.converged,
+            found.stop is Stop.CONVERGED,
             stage.prior,
-            theta_covariance(problem, point, problem.inverse(point, curvature)),
-            curvature.item_variance.swapaxes(1, 2),
+            theta_covariance(self.data, self.rule, self.rasch, *at) / factor**2,
+            stage.curvature.item_variance.swapaxes(1, 2),
+            advice=found.stop.value,
         )

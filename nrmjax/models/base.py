@@ -1,4 +1,4 @@
-"""What every psychometric model offers, and the log-likelihood of any of them."""
+"""What every psychometric model offers."""
 
 import abc
 import dataclasses
@@ -6,18 +6,12 @@ import functools
 from collections.abc import Iterator
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.models.equations import option_masks
-from nrmjax.models.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
-
-# Responses are constants to JAX, so they can be passed straight to transformed functions.
-jax.tree_util.register_static(Responses)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,28 +65,10 @@ class Model(eqx.Module):
     def ability(self) -> Float[Array, " llms"]:
         """One number per LLM; higher is better."""
 
+    def block_log_probs(self, items: Int[Array, " block"]) -> Float[Array, "llms block options"]:
+        """`log_probs` for the items at these positions. Override it to be fitted in blocks."""
+        return self.log_probs()[:, items]
+
     def prediction_blocks(self) -> Iterator[tuple[slice, Float[np.ndarray, "llms block options"]]]:
         """Probabilities for one run of items at a time. Override it to keep memory small."""
         yield slice(None), np.exp(np.asarray(self.log_probs()))
-
-
-def log_likelihood(
-    model: Model, data: Responses, *, probability_weight: Float[Array, ""] | float = 1.0
-) -> Float[Array, ""]:
-    """The log-likelihood of the responses: minus the first term of Eq. 15.
-
-    It is a pure function of `model`, for `jax.jit`, `vmap`, `grad` and `hessian`. Missing and
-    unparsed cells add nothing. A probability vector counts as `probability_weight` choices.
-    """
-    log_probs = jnp.moveaxis(model.log_probs(), -1, 0)
-    width = int(data.n_options.max())
-    if log_probs.shape != (width, data.n_llms, data.n_items):
-        raise InputError(
-            f"The model covers {log_probs.shape[1]} LLMs, {log_probs.shape[2]} items and "
-            f"{log_probs.shape[0]} options; the responses have {data.n_llms}, {data.n_items} and "
-            f"{width}. Give the responses that it was made for."
-        )
-    is_key, exists = Design.of(data).masks(width)
-    cells = gather_cells(data, ObservationRule())
-    seen = observe(cells, is_key[:, None], exists[:, None], probability_weight)
-    return cell_log_likelihood(log_probs, seen).sum()

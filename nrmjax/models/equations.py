@@ -1,14 +1,16 @@
-"""Equations 6–13 of the paper, written once. Everything else calls these.
+"""Equations 6–13 of the paper, as pure functions.
 
 Options are the first axis throughout, which is the fast layout on a CPU; all other axes broadcast.
 A part of the model that is switched off is None.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+from scipy.special import softmax
 
 # The logit of an option that does not exist: its probability is exactly 0, and 0 × this is not NaN.
 ABSENT = -1e9
@@ -96,3 +98,15 @@ def log_softmax(
     """Eq. 13's normalisation over the options that exist."""
     logits = jnp.where(exists, logits, ABSENT)
     return logits - log_sum_exp(logits)[None]
+
+
+def option_curves(
+    slopes: Float[Any, "items options"],
+    intercepts: Float[Any, "items options"],
+    n_options: Int[np.ndarray, " items"],
+    theta: Float[Any, " thetas"],
+) -> Float[np.ndarray, "thetas items options"]:
+    """Bock's curves, softmax(aθ + c), in NumPy: an LLM with s = 1, no position bias and no gate."""
+    a, c = np.asarray(slopes, float), np.asarray(intercepts, float)
+    z = a * np.asarray(theta, float)[:, None, None] + c
+    return softmax(np.where(np.arange(a.shape[1]) < n_options[:, None], z, -np.inf), 2)

@@ -1,5 +1,6 @@
 """The LLM Nominal Response Model, with Bock's model and the ablations as switches."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -133,19 +134,34 @@ class LLMNRM(Model):
 
     def log_probs(self) -> Float[Array, "llms items options"]:
         """Eq. 13."""
-        return self._log_probs_on(slice(None))
+        return self.block_log_probs(slice(None))
 
-    def _log_probs_on(self, items: np.ndarray | slice) -> Float[Array, "llms items options"]:
-        design = self.design[items]
-        facts = design.key, design.n_options, design.positional
-        terms = self.slopes[items], self.intercepts[items]
+    def block_log_probs(self, items: Any) -> Float[Array, "llms block options"]:
+        design = self.design
+        facts = (_take(x, items) for x in (design.key, design.n_options, design.positional))
+        terms = _take(self.slopes, items), _take(self.intercepts, items)
         return _log_probs(self._traits_on(items), *terms, *facts, epsilon=self.epsilon)
 
-    def _traits_on(self, items: np.ndarray | slice) -> Traits:
+    def unconstrained(self) -> dict[str, Array]:
+        """The LLMs' parameters with the LLMs on the last axis, and the logs of s and κ."""
+        values = {name: getattr(self, name) for name in Traits._fields}
+        return {
+            name: jnp.log(jnp.abs(x)) if name in POSITIVE else x.T
+            for name, x in values.items()
+            if x is not None
+        }
+
+    def with_unconstrained(self, values: Mapping[str, Array]) -> Self:
+        """The inverse of `unconstrained`."""
+        changes = {name: jnp.exp(x) if name in POSITIVE else x.T for name, x in values.items()}
+        return dataclasses.replace(self, **changes)
+
+    def _traits_on(self, items: Any) -> Traits:
         traits = self.traits()
         if self.offsets is None or self.design.group is None:
             return traits
-        group, sharpness, bias = self.design.group[items], traits.sharpness, traits.position_bias
+        group = _take(self.design.group, items)
+        sharpness, bias = traits.sharpness, traits.position_bias
         if sharpness is not None and self.sharpness_offsets is not None:
             sharpness = sharpness * jnp.exp(self.sharpness_offsets)[:, group]
         if bias is not None and self.bias_offsets is not None:
@@ -165,12 +181,18 @@ class LLMNRM(Model):
         host = jax.tree.map(np.asarray, self)
         for start in range(0, n_items, size):
             items = np.minimum(np.arange(start, start + size), n_items - 1)
-            log_probs = host._log_probs_on(items)
+            log_probs = host.block_log_probs(items)
             yield slice(start, start + size), np.exp(np.asarray(log_probs)[:, : n_items - start])
 
 
+POSITIVE = ("sharpness", "gate_slope")
 OFFSETS = {"theta": "offsets", "sharpness": "sharpness_offsets", "position_bias": "bias_offsets"}
 PARAMETERS = ("theta", "slopes", "intercepts", *Traits._fields[1:], *OFFSETS.values())
+
+
+def _take(values: Any, items: Any) -> Any:
+    """NumPy arrays stay on the host, where indexing compiles nothing, unless `items` is JAX's."""
+    return jnp.asarray(values)[items] if isinstance(items, jax.Array) else values[items]
 
 
 def _floats(value: Any) -> Array:

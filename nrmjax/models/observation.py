@@ -14,13 +14,17 @@ from nrmjax.data.errors import InputError
 from nrmjax.data.responses import UNPARSED, WRONG, Responses
 from nrmjax.models.equations import ABSENT, log_sum_exp
 
-_UNLIMITED = 255
+UNLIMITED = 255
 
 
 class Observation(NamedTuple):
     weights: Float[Array, "options *cells"]
     members: Bool[Array, "options *cells"] | None = None
     set_weight: Float[Array, "*cells"] | None = None
+
+    def scaled(self, weight: Float[Array, "*#cells"]) -> "Observation":
+        of_set = None if self.set_weight is None else self.set_weight * weight
+        return Observation(self.weights * weight[None], self.members, of_set)
 
 
 class Cells(NamedTuple):
@@ -73,29 +77,41 @@ def gather_cells(
     width: int | None = None,
     *,
     with_wrong: bool | None = None,
+    xp: Any = np,
 ) -> Cells:
-    """NumPy cells of shape ([options,] llms, items) for some items and their first options."""
+    """Cells of shape ([options,] llms, items) for some items and their first options.
+
+    A partial score is a vector of right and wrong that counts as one choice. `xp` may be JAX's.
+    """
     choice = data.choice[:, items]
     wrong = rule.wrong(choice)
     if not (wrong.any() if with_wrong is None else with_wrong):
         wrong = None
-    if data.probs is None:
+    if data.probs is None and data.partial is None:
         return Cells(choice, wrong=wrong)
-    probs = np.moveaxis(data.probs[:, items, :width], -1, 0)
-    is_vector = ~np.isnan(probs[0])
-    probs = np.where(is_vector, probs, np.float32(0))
-    worth = np.where(is_vector, np.uint8(_UNLIMITED), np.uint8(0))
+    if data.probs is None:
+        probs = xp.full((width or int(data.n_options.max()), *choice.shape), np.nan, np.float32)
+    else:
+        probs = xp.moveaxis(data.probs[:, items, :width], -1, 0)
+    is_vector = ~xp.isnan(probs[0])
+    probs = xp.where(is_vector[None], probs, np.float32(0))
+    worth = xp.where(is_vector, np.uint8(UNLIMITED), np.uint8(0))
     if data.n_samples is not None:
         samples = data.n_samples[:, items]
-        worth = np.where(samples > 0, np.minimum(worth, samples), worth).astype(np.uint8)
+        worth = xp.where(samples > 0, xp.minimum(worth, samples), worth).astype(np.uint8)
     unreported = None
     if rule.censored and data.unreported is not None and data.letter_mass is not None:
-        unreported = np.moveaxis(data.unreported[:, items, :width], -1, 0) & is_vector
-        mass = np.clip(np.nan_to_num(data.letter_mass[:, items], nan=1), 1e-30, 1)
-        bound = 1 if data.bound is None else np.nan_to_num(data.bound[:, items], nan=1)
-        rest = np.minimum(1 - mass, unreported.sum(0) * np.clip(bound, 0, 1))
-        probs = probs * (mass / (mass + rest)).astype(np.float32)
-    return Cells(np.where(is_vector, np.int8(-1), choice), probs, worth, wrong, unreported)
+        unreported = xp.moveaxis(data.unreported[:, items, :width], -1, 0) & is_vector[None]
+        mass = xp.clip(xp.nan_to_num(data.letter_mass[:, items], nan=1), 1e-30, 1)
+        bound = 1 if data.bound is None else xp.nan_to_num(data.bound[:, items], nan=1)
+        rest = xp.minimum(1 - mass, unreported.sum(0) * xp.clip(bound, 0, 1))
+        probs = probs * (mass / (mass + rest)).astype(np.float32)[None]
+    if data.partial is not None:
+        score = data.partial[:, items]
+        between, option = ~xp.isnan(score) & ~is_vector, xp.arange(len(probs))[:, None, None]
+        split = xp.where(option == 0, score[None], (option == 1) * (1 - score[None]))
+        probs, worth = xp.where(between[None], split, probs), xp.where(between, np.uint8(1), worth)
+    return Cells(xp.where(worth > 0, np.int8(-1), choice), probs, worth, wrong, unreported)
 
 
 def observe(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit
 
 from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
@@ -20,7 +21,7 @@ def expected_correct(
     model: Model, data: Responses, rule: ObservationRule
 ) -> Float[np.ndarray, "llms benchmarks"]:
     """Right answers to expect on each benchmark, in the order of `np.unique(data.benchmark)`."""
-    seen, right = rule.observed(data.choice), data.correct
+    seen, right = rule.observed(data.choice), data.credit
     group = np.unique(data.benchmark, return_inverse=True)[1]
     if seen.all():
         return np.stack([np.bincount(group, row) for row in right])
@@ -33,7 +34,7 @@ def expected_correct(
         x, known = lead[j].astype(float), np.flatnonzero(seen[j])
         known = known[:: 1 + len(known) // _CALIBRATION_ITEMS]
         slope, shift = calibrate(x[known], right[j, known], 2.5 if greedy[j] else 1.0)
-        totals.append(np.bincount(group, np.where(seen[j], right[j], _sigmoid(slope * x + shift))))
+        totals.append(np.bincount(group, np.where(seen[j], right[j], expit(slope * x + shift))))
     return np.stack(totals)
 
 
@@ -53,14 +54,10 @@ def calibrate(x: np.ndarray, right: np.ndarray, slope: float) -> np.ndarray:
     design, centre = np.stack([x, np.ones_like(x)]), np.array([slope, 0.0])
     weights, precision = centre, np.diag([4.0, 4.0]) / slope**2
     for _ in range(30):
-        p = _sigmoid(weights @ design)
+        p = expit(weights @ design)
         gradient = design @ (p - right) + precision @ (weights - centre)
         step = np.linalg.solve((design * p * (1 - p)) @ design.T + precision, gradient)
         weights = weights - step / max(1, 2 * np.abs(step).max())
         if np.abs(step).max() < 1e-3:
             break
     return weights
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(x / 2)

@@ -6,8 +6,10 @@ import numpy as np
 
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import Responses
-from nrmjax.fitting.tally import Tally
+from nrmjax.fitting.clusters import FEW_CLUSTERS, effective_clusters
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
+from nrmjax.results.fit import Fit
 
 MIN_LLMS = 3
 _FEW_LLMS = 10
@@ -60,7 +62,8 @@ def check_calibratable(data: Responses, rule: ObservationRule) -> None:
         )
 
 
-def before_fitting(data: Responses, rule: ObservationRule, tally: Tally) -> Cautions:
+def before_fitting(data: Responses, rule: ObservationRule) -> Cautions:
+    tally = Tally.of(data, rule)
     found, seen = Cautions(data.models), rule.observed(data.choice)
     count, per_item, right = tally.count, seen.sum(0), data.correct.sum(1)
     if (count > 0).sum() < _FEW_LLMS:
@@ -97,41 +100,37 @@ def before_fitting(data: Responses, rule: ObservationRule, tally: Tally) -> Caut
     found.flag(
         enough & (tally.skill < 0.05),
         "at chance",
-        "θ is then set mostly by accuracy. Check the prompt and the parsing of answers.",
-    )
-    found.flag(
-        _near_duplicates(data),
-        "near-duplicate",
-        "Copies pull the items towards their shared answers, which can move their θ against the "
-        "other LLMs'. Keep one of each in the fit, and `score` the others against it.",
+        "Check the prompt and the parsing of answers.",
     )
     return found
 
 
-def after_fitting(found: Cautions, tally: Tally, theta: np.ndarray) -> None:
-    gap = np.abs(theta - tally.theta) - 2 * np.sqrt(tally.theta_variance)
+def after_fitting(found: Cautions, fit: Fit) -> None:
+    data, disputed = fit.responses, fit.disputed
+    if fit.settings["recipe"] == "default" and not fit.settings["tether"]:
+        lacks = "θ has no tether" if fit.prior else "This model has no tether and no weights"
+        found.notes.append(
+            f"{lacks}, so it can say whom an LLM resembles more than how often it is right, and "
+            "its errors can be too narrow. To rank LLMs, use the default fit."
+        )
+    if fit.theta_covariance is None:
+        return
+    low, high = fit.rank_range
+    if (high - low == data.n_llms - 1).all():
+        found.notes.append(
+            "These LLMs cannot be told apart: no difference in θ is more than chance would give "
+            "among so many pairs. Their order means nothing. More items would help."
+        )
+    if (units := effective_clusters(data)) < min(FEW_CLUSTERS, data.n_items):
+        found.notes.append(
+            f"The items fall in clusters that count as only {units:.1f} independent units, so the "
+            "errors are wide and rough. A cluster should be as small as a shared passage."
+        )
+    pairs = np.argwhere(disputed & (fit.theta[:, None] > fit.theta))
     found.flag(
-        (gap > 1) & (tally.count > 0) & (tally.skill < 0.98),
-        "θ far from accuracy",
-        "Such an LLM answers unlike the rest of the fleet, so one ability describes it poorly. "
-        "Read its accuracy beside its θ.",
+        np.asarray(disputed.any(1)),
+        "θ and accuracy disagree",
+        f"θ has {some([' above '.join(data.models[pair]) for pair in pairs])}, but on the items "
+        "that both answered the second is significantly more often right. The rank ranges put "
+        "neither ahead.",
     )
-
-
-def _near_duplicates(data: Responses) -> np.ndarray:
-    """LLMs that give another's wrong answer on nine in ten of the items that either gets wrong."""
-    size = min(data.n_items, 1000)
-    items = np.linspace(0, data.n_items - 1, size).astype(int)
-    choice = data.choice[:, items]
-    seen = (choice >= 0).astype(np.float32)
-    wrong = seen * (choice != data.key[items])
-    picks = np.hstack([wrong * (choice == k) for k in range(data.n_options.max())])
-    picks = picks[:, picks.any(0)]
-    duplicate = np.zeros(data.n_llms, bool)
-    for start in range(0, data.n_llms, 512):
-        part = slice(start, start + 512)
-        either = wrong[part] @ (seen - wrong).T + seen[part] @ wrong.T
-        alike = (picks[part] @ picks.T >= 0.9 * either) & (either >= 10)
-        np.fill_diagonal(alike[:, start:], False)
-        duplicate[part] = alike.any(1)
-    return duplicate

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Float32
+from jaxtyping import Bool, Float, Float32
 
 from nrmjax.data import archive, checks
 from nrmjax.data.errors import InputError, warn
@@ -16,12 +16,13 @@ from nrmjax.data.files import PathLike
 from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
 from nrmjax.models.base import Model
+from nrmjax.models.fleet.relatives import Kinship
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.results.accuracy import expected_correct
 from nrmjax.results.display import fit_html
-from nrmjax.results.ranks import Z95, rank_intervals, ranks
+from nrmjax.results.ranks import Z95, disputed_pairs, rank_intervals, ranks
 from nrmjax.results.stored import restore_model, store_model
 
 NOT_CONVERGED = "fit did not converge"
@@ -66,13 +67,29 @@ class Fit:
     def leaderboard(self) -> pd.DataFrame:
         """One row per LLM, best first.
 
-        `theta_low` and `theta_high` bound a 95% interval. `rank_low` is 1 plus the number of LLMs
-        that are better by a paired test at that level, and `rank_high` likewise from below.
+        `theta_low` and `theta_high` bound a 95% interval. `rank_low` to `rank_high` hold the LLM's
+        rank with 95% confidence, over all its rivals at once.
         `accuracy` is over the answered items; `expected_accuracy` is over the whole bank, with the
         model's predictions for the rest.
         """
         self.warn_if_unconverged()
         return self.standings.copy()
+
+    def relatives(self) -> pd.DataFrame:
+        """One row per LLM, in the order of the responses.
+
+        `weight` is its share of a vote: about 1 if it has no relative, and 1/n for n copies.
+        `family` names the strongest of its close relatives, or itself. `relatives` lists the LLMs
+        that share most of its mistakes, each with the correlation of their residuals.
+        """
+        names, kinship = self.responses.models, self.kinship
+        heads = pd.Series(self.theta).groupby(kinship.family).transform("idxmax").to_numpy()
+        nearest = (
+            "; ".join(f"{names[k]} ({r:.2f})" for k, r in zip(*near, strict=True) if r > 0)
+            for near in zip(kinship.nearest, kinship.resemblance, strict=True)
+        )
+        columns = {"weight": kinship.weight, "family": names[heads], "relatives": list(nearest)}
+        return pd.DataFrame({"model": names} | columns)
 
     def items(self) -> pd.DataFrame:
         """One row per item, in the order of the responses.
@@ -86,10 +103,10 @@ class Fit:
         columns: dict[str, Any] = {
             "item": data.items,
             "benchmark": data.benchmark,
-            "key": np.array(list(LETTERS))[data.key],
+            "key": np.where(data.scored, "", np.array(list(LETTERS))[data.key]),
             "n_options": data.n_options,
             "n_llms": count,
-            "accuracy": data.correct.sum(0) / np.where(count > 0, count, np.nan),
+            "accuracy": data.credit.sum(0, dtype=float) / np.where(count > 0, count, np.nan),
         }
         if isinstance(self.model, LLMNRM):
             columns["difficulty"] = np.asarray(self.model.difficulty())
@@ -146,6 +163,7 @@ class Fit:
         if self.responses.probs is not None:
             arrays["probs"] = self.responses.probs.astype(np.float16)
             arrays["top_option"] = self.responses.choice  # rounding can make ties
+        arrays["format_version"] = np.array(FORMAT_VERSION)
         write_npz(path, arrays | {name: getattr(self, name) for name in _UNCERTAINTY})
 
     # What follows serves the rest of the package, and is not public.
@@ -156,6 +174,33 @@ class Fit:
             self.settings.get("unparsed", "omit"), self.settings.get("censored", True)
         )
 
+    @property
+    def kinship(self) -> Kinship:
+        """That of the objective. Where the fit had none, every LLM has one vote."""
+        fleet = self.prior and self.prior.fleet
+        return fleet.kinship if fleet else Kinship.unrelated(self.responses.n_llms)
+
+    @property
+    def weights(self) -> Float[np.ndarray, " llms"]:
+        return self.kinship.weight
+
+    @property
+    def effective_size(self) -> float:
+        """The number of unrelated LLMs that the fleet counts as."""
+        return float(self.weights @ self.observation_rule.observed(self.responses.choice).any(1))
+
+    @functools.cached_property
+    def disputed(self) -> Bool[np.ndarray, "llms llms"]:
+        """Pairs about which θ and paired accuracy significantly disagree. Neither is ahead."""
+        if (covariance := self.theta_covariance) is None:
+            return np.zeros((self.responses.n_llms,) * 2, bool)
+        return disputed_pairs(self.theta, covariance, self.responses, self.observation_rule)
+
+    @functools.cached_property
+    def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.theta_covariance is not None
+        return rank_intervals(self.theta, self.theta_covariance, self.disputed)
+
     @functools.cached_property
     def standings(self) -> pd.DataFrame:
         data, theta, covariance = self.responses, self.theta, self.theta_covariance
@@ -164,7 +209,7 @@ class Fit:
             error = np.full(data.n_llms, np.nan)
             low = high = pd.array(error, dtype="Int64")
         else:
-            error, (low, high) = np.sqrt(np.diag(covariance)), rank_intervals(theta, covariance)
+            error, (low, high) = np.sqrt(np.diag(covariance)), self.rank_range
         sharpness = getattr(self.model, "sharpness", None)
         general = [] if self.converged else [NOT_CONVERGED]
         table = pd.DataFrame(
@@ -177,7 +222,7 @@ class Fit:
                 "theta_se": error,
                 "theta_low": theta - Z95 * error,
                 "theta_high": theta + Z95 * error,
-                "accuracy": data.correct.sum(1) / np.where(count > 0, count, np.nan),
+                "accuracy": data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
                 "expected_accuracy": self.expected_correct.sum(1) / data.n_items,
                 "sharpness": 1.0 if sharpness is None else np.asarray(sharpness, float),
                 "n_items": count,
@@ -206,7 +251,10 @@ class Fit:
             state = f"the paper's recipe, {steps:,} Adam steps, NOT CONVERGED and without errors"
         elif not self.converged:
             state = f"NOT CONVERGED after {steps} steps"
-        return f"{data.n_llms:,} LLMs × {data.n_items:,} items; {name}; {state}"
+        llms = f"{data.n_llms:,} LLMs"
+        if self.weights.sum() < 0.95 * data.n_llms:
+            llms += f" (as {self.effective_size:.1f} unrelated ones)"
+        return f"{llms} × {data.n_items:,} items; {name}; {state}"
 
     def _repr_html_(self) -> str:
         return fit_html(self.headline(), self.standings, self.notes)

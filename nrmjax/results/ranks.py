@@ -1,25 +1,76 @@
 """Ranks, and how sure they are."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+from scipy.special import ndtri
+
+from nrmjax.data.paired import paired_differences
+from nrmjax.data.responses import Responses
+from nrmjax.models.observation import ObservationRule
+
+PerLLM = Float[np.ndarray, " llms"]
+Pairs = Float[np.ndarray, "llms llms"]
 
 Z95 = 1.959963984540054
 _TIE = 1e-4  # θ closer than this is rounding
+_DRAWS = 4000
+_MOST_SIMULATED = 300  # LLMs; beyond, Šidák's bound, which is a little wider, takes its place
 
 
-def ranks(theta: Float[np.ndarray, " llms"]) -> Int[np.ndarray, " llms"]:
+def ranks(theta: PerLLM) -> Int[np.ndarray, " llms"]:
     """1 is best. Duplicates share a rank."""
     return 1 + len(theta) - np.searchsorted(np.sort(theta), theta + _TIE, "right")
 
 
 def rank_intervals(
-    theta: Float[np.ndarray, " llms"], covariance: Float[np.ndarray, "llms llms"]
+    theta: PerLLM, covariance: Pairs, disputed: Bool[np.ndarray, "llms llms"] | bool = False
 ) -> tuple[Int[np.ndarray, " llms"], Int[np.ndarray, " llms"]]:
-    """The best and worst rank that paired tests at 95% leave open."""
+    """For each LLM, ranks that hold its true one with 95% confidence.
+
+    These are the marginal sets of Mogstad, Romano, Shaikh and Wilhelm (2024): an LLM's differences
+    from all its rivals are tested at once. No rank is narrowed unless some difference stands out
+    among all the fleet's pairs, and no `disputed` pair is ordered.
+    """
+    z = _z_scores(theta, covariance)
+    for_each, for_all = _critical_values(theta, covariance)
+    settled = (np.abs(z) > for_each[:, None]) & (z.max() > for_all) & np.logical_not(disputed)
+    return 1 + (settled & (z < 0)).sum(1), len(theta) - (settled & (z > 0)).sum(1)
+
+
+def disputed_pairs(
+    theta: PerLLM, covariance: Pairs, data: Responses, rule: ObservationRule
+) -> Bool[np.ndarray, "llms llms"]:
+    """Pairs that θ orders one way and paired accuracy the other, each at 95%."""
+    credit, seen = data.credit, rule.observed(data.choice)
+    totals = credit @ seen.T.astype(np.float32)
+    opposed = (_z_scores(theta, covariance) > Z95) & (totals < totals.T)
+    if (llms := np.flatnonzero((opposed | opposed.T).any(1))).size:
+        paired = paired_differences(credit[llms], seen[llms], data.clusters)
+        opposed[np.ix_(llms, llms)] &= paired.difference < -Z95 * paired.se
+    return opposed | opposed.T
+
+
+def _errors(covariance: Pairs) -> Pairs:
     variance = np.diag(covariance)
-    low, high = np.empty((2, len(theta)), int)
-    for j, row in enumerate(covariance):
-        margin = Z95 * np.sqrt(np.maximum(variance + variance[j] - 2 * row, 0)) + _TIE
-        low[j] = 1 + (theta - theta[j] > margin).sum()
-        high[j] = len(theta) - (theta[j] - theta > margin).sum()
-    return low, high
+    return np.sqrt(np.maximum(variance[:, None] + variance - 2 * covariance, 0)) + _TIE / Z95
+
+
+def _z_scores(theta: PerLLM, covariance: Pairs) -> Pairs:
+    return (theta[:, None] - theta) / _errors(covariance)
+
+
+def _critical_values(theta: PerLLM, covariance: Pairs) -> tuple[PerLLM, float]:
+    """The 95% points of the largest |z| among each LLM's pairs, and among all pairs."""
+    n = len(theta)
+    if n > _MOST_SIMULATED:
+        for_each, for_all = ndtri((1 + 0.95 ** (1 / np.array([n - 1, n * (n - 1) / 2]))) / 2)
+        return np.full(n, for_each), for_all
+    # A symmetric root, and draws dealt by rank, make the result the same in any order of LLMs.
+    values, vectors = np.linalg.eigh(covariance)
+    root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+    normal = np.random.default_rng(0).standard_normal((n, _DRAWS), np.float32)
+    draws = root[:, np.argsort(theta, kind="stable")].astype(np.float32) @ normal
+    inverse = 1 / _errors(covariance).astype(np.float32)
+    largest = np.stack([(np.abs(draws - draws[j]) * inverse[j, :, None]).max(0) for j in range(n)])
+    for_each = np.maximum(np.quantile(largest, 0.95, 1), Z95)
+    return for_each, max(float(np.quantile(largest.max(0), 0.95)), Z95)

@@ -1,6 +1,5 @@
 """A model and its prior as named arrays and JSON, for every file that holds one."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +23,7 @@ def store_model(model: Model, prior: Prior | None) -> tuple[dict[str, Any], dict
     about = {
         "baseline": baseline,
         "epsilon": getattr(model, "epsilon", None),
-        "prior": prior and dataclasses.asdict(prior),
+        "prior": prior and prior.to_json(),
     }
     return about, model.parameters() | {"item_group": model.design.group}
 
@@ -34,7 +33,7 @@ def restore_model(
 ) -> tuple[LLMNRM | Baseline, Prior | None]:
     """The inverse of `store_model`, for the items of `data`."""
     design = Design.of(data, arrays.get("item_group"))
-    prior = Prior(**about["prior"]) if about.get("prior") else None
+    prior = Prior.from_json(about["prior"]) if about.get("prior") else None
     if about.get("baseline"):
         cls = CLASSES[about["baseline"]]
         return cls.from_parameters(design, {n: arrays.get(n) for n in cls.array_names()}), prior

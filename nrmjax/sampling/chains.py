@@ -15,7 +15,7 @@ import numpy as np
 
 from nrmjax.data.progress import Tick, silent
 from nrmjax.engine.devices import device_float, n_workers
-from nrmjax.fitting.fleet import Matrix
+from nrmjax.fitting.penalty import Matrix
 from nrmjax.sampling import kernel
 from nrmjax.sampling.coordinates.metric import measure_metric
 from nrmjax.sampling.coordinates.target import Items, Metric, Target

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.fleet import Fleet
+from nrmjax.fitting.penalty import Penalty as Fleet
 from nrmjax.fitting.pilot import first_prior, prior_mean
-from nrmjax.fitting.tally import Tally
 from nrmjax.models import observation
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.llm_nrm import EPSILON, LLMNRM, VARIANTS
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from nrmjax.workflows.baselines import BINARY
+from nrmjax.workflows.settings import BINARY
 
 
 class Method(NamedTuple):

@@ -23,11 +23,12 @@ from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import CELL_ARRAYS, Responses
 from nrmjax.engine.devices import n_workers
 from nrmjax.models.observation import ObservationRule
-from nrmjax.results.cautions import check_calibratable
+from nrmjax.results.cautions import Cautions, check_calibratable
 from nrmjax.results.fit import Fit
 from nrmjax.results.stored import restore_model, store_model
 from nrmjax.studies.rows import HARD, SOFT, Method
-from nrmjax.workflows.baselines import fit_baseline
+from nrmjax.workflows.fitting import fit_checked
+from nrmjax.workflows.settings import Settings
 
 FORMAT_VERSION = 1
 _ENTRIES_IN_MEMORY = 120_000_000  # over the fits that run at once: about 2 GB
@@ -146,7 +147,8 @@ class Study:
             self.log(f"{part}: {row.model}, {row.recipe} recipe")
             with jax.enable_x64(x64):  # the setting is per thread
                 rule = ObservationRule(censored=row.recipe != "paper")
-                found = fit_baseline(responses, row.model, row.recipe, rule, None, tick)
+                settings = Settings(model=row.model, recipe=row.recipe)
+                found = fit_checked(responses, settings, rule, Cautions(responses.models), tick)
             _save(found, missing[row])
 
         size = responses.choice.size * int(responses.n_options.max())

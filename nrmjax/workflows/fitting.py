@@ -1,28 +1,30 @@
 """`fit`: responses in, a `Fit` out."""
 
 import dataclasses
-import math
 from typing import Any, Literal
 
 import numpy as np
 
 import nrmjax
-from nrmjax.data.errors import InputError, warn
-from nrmjax.data.progress import progress_bar
+from nrmjax.data.errors import warn
+from nrmjax.data.progress import Tick, progress_bar
 from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.fitting import default, paper
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.refit import refit
-from nrmjax.fitting.tally import Tally
 from nrmjax.models.base import Design, Model
-from nrmjax.models.llm_nrm import LLMNRM, VARIANTS, Switches
+from nrmjax.models.likelihood import check_shape
+from nrmjax.models.llm_nrm import LLMNRM, Switches
 from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.models.prior import TETHER, Prior
 from nrmjax.results import cautions
 from nrmjax.results.fit import Fit
 from nrmjax.results.ranks import rank_intervals, ranks
 from nrmjax.workflows.abilities import Grouping, read_groups, several_abilities
+from nrmjax.workflows.settings import Settings
 from nrmjax.workflows.starting import carried_over
+
+_FEW_UNPARSED = 0.005  # a share of an LLM's answers that cannot move its rank
 
 
 def fit(
@@ -31,6 +33,7 @@ def fit(
     model: str | Model = "llm-nrm",
     recipe: Literal["default", "paper"] = "default",
     prior: Prior | None = None,
+    tether: float | None = None,
     gate: bool | None = None,
     unparsed: Literal["omit", "wrong"] = "omit",
     abilities: Grouping | None = None,
@@ -40,7 +43,7 @@ def fit(
     max_steps: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Rank LLMs and calibrate items.
+    """Rank LLMs and calibrate items. An argument that the model cannot honour is refused.
 
     Args:
         data: The responses.
@@ -49,99 +52,41 @@ def fit(
         recipe: "default" is identified, has a prior on every parameter, runs until it converges
             and gives standard errors. "paper" is Eq. 15 by Adam at 0.05 for 2,500 steps.
         prior: Use this prior, and do not choose one from the data.
+        tether: How firmly θ is held to right and wrong: 3 by default, or the given prior's. 0
+            gives θ from the pattern of answers alone, which is unsafe for ranking.
         gate: Force the fallback gate open or shut. By default it opens on probabilities where it
             improves the fit, and stays shut on choices, where it has several modes.
         unparsed: Leave unparsed answers out, or count them as wrong.
         abilities: Add an ability per group of items: "benchmark", a dictionary that puts
             benchmarks in groups (the others stay alone), or each item's group.
         start: An earlier fit of much the same data. Its prior, gate and parameters are the
-            starting point, which is quicker. It is ignored once a fifth of the answers differ.
+            starting point, which is quicker. A warning says so if it cannot serve.
         anchor: An earlier fit whose scale to keep. It also serves as `start`.
         tolerance: Stop when the next step would move no θ by this many standard errors.
         max_steps: The most steps on the whole bank: 200 by default, 2,500 for the paper's recipe.
         progress: Show a progress bar. By default it shows in terminals and notebooks.
     """
-    in_family = isinstance(model, str) and model in VARIANTS
-    for fine, problem in (
-        (recipe in ("default", "paper"), "recipe is 'default' or 'paper'"),
-        (prior is None or isinstance(prior, Prior), "prior is a nrmjax.Prior"),
-        (recipe != "paper" or prior is None, "the paper's recipe takes no prior"),
-        (
-            all(x is None or isinstance(x, Fit) for x in (start, anchor)),
-            "start and anchor are Fits; see nrmjax.load",
-        ),
-        (
-            abilities is None or (in_family and recipe == "default" and anchor is None),
-            "several abilities need the default recipe, an LLM-NRM model and no anchor",
-        ),
-        (0 < tolerance < math.inf, "tolerance is above 0"),
-        (max_steps is None or max_steps >= 0, "max_steps is 0 or more"),
-    ):
-        if not fine:
-            raise InputError(f"Cannot fit with these settings: {problem}.")
+    settings = Settings(
+        model=model,
+        recipe=recipe,
+        prior=prior,
+        tether=tether,
+        gate=gate,
+        abilities=abilities,
+        start=start,
+        anchor=anchor,
+        tolerance=tolerance,
+        max_steps=max_steps,
+    )
     rule = ObservationRule(unparsed, censored=recipe != "paper").check()
     cautions.check_calibratable(data, rule)
-    tally = Tally.of(data, rule)
-    found = cautions.before_fitting(data, rule, tally)
-
-    if not isinstance(model, str) or model not in VARIANTS:
-        from nrmjax.workflows.baselines import fit_baseline
-
-        with progress_bar(progress) as tick:
-            result = fit_baseline(data, model, recipe, rule, max_steps, tick)
-        for note in found.notes:
-            warn(note)
-        return dataclasses.replace(result, notes=(*found.notes, *result.notes), flags=found.flags)
-    switches = VARIANTS[model]
-    if gate and not switches.gate:
-        raise InputError(f"The model {model!r} has no gate to open. Use 'llm-nrm'.")
-    groups = None if abilities is None else read_groups(abilities, data)
-    offset_variance, more = None, {}
+    found = cautions.before_fitting(data, rule)
     with progress_bar(progress) as tick:
-        if recipe == "paper":
-            switches = switches._replace(gate=switches.gate and gate is not False)
-            steps = paper.STEPS if max_steps is None else max_steps
-            estimate = paper.fit_paper(data, rule, switches, steps, tick)
-        else:
-            steps = default.MAX_STEPS if max_steps is None else max_steps
-            how = {"tolerance": tolerance, "max_steps": steps, "tick": tick}
-            estimate = _default(data, rule, model, gate, prior, start or anchor, how)
-            cautions.after_fitting(found, tally, estimate.parameters["theta"])
-            if ((data.choice == UNPARSED).sum(1) > 0.005 * tally.count).any():
-                _flag_unparsed(found, data, rule, estimate, how)
-            if groups is not None:
-                offsets, more["abilities"] = several_abilities(data, rule, estimate, groups, **how)
-                estimate, offset_variance = offsets.estimate, offsets.variance
-            if not estimate.converged:
-                found.notes.append(
-                    f"The fit did not converge in {estimate.steps} steps, so its numbers may be "
-                    "off. Raise max_steps (--max-steps), or shut the gate."
-                )
+        result = fit_checked(data, settings, rule, found, tick)
+    cautions.after_fitting(found, result)
     for note in found.notes:
         warn(note)
-    design = Design.of(data, groups and groups.of_item)
-    result = Fit(
-        model=LLMNRM.from_parameters(design, estimate.parameters, estimate.epsilon),
-        responses=data,
-        converged=estimate.converged,
-        prior=estimate.prior,
-        theta_covariance=estimate.theta_covariance,
-        item_variance=estimate.item_variance,
-        offset_variance=offset_variance,
-        settings={
-            "model": model,
-            "recipe": recipe,
-            **rule._asdict(),
-            "tolerance": tolerance,
-            "steps": estimate.steps,
-            "loss": float(estimate.loss),
-            "gate_evidence": estimate.gate_evidence,
-            "version": nrmjax.__version__,
-            **more,
-        },
-        notes=tuple(found.notes),
-        flags=found.flags,
-    )
+    result = dataclasses.replace(result, notes=tuple(found.notes), flags=found.flags)
     if anchor is not None:
         from nrmjax.workflows.anchor import anchored
 
@@ -149,20 +94,89 @@ def fit(
     return result
 
 
+def fit_checked(
+    data: Responses, settings: Settings, rule: ObservationRule, found: cautions.Cautions, tick: Tick
+) -> Fit:
+    """The fit itself. What a reader should know of how it went is added to `found`."""
+    switches, steps = settings.switches, settings.max_steps
+    data = data.as_choices() if settings.name == "bock-hard" else data
+    about: dict[str, Any] = {}
+    groups = offset_variance = None
+    if switches is None:
+        from nrmjax.workflows.baselines import fit_baseline
+
+        model, estimate = fit_baseline(data, settings, rule, tick)
+    else:
+        if settings.recipe == "paper":
+            switches = switches._replace(gate=switches.gate and settings.gate is not False)
+            steps = paper.STEPS if steps is None else steps
+            estimate = paper.fit_paper(data, rule, switches, steps, tick)
+        else:
+            groups = None if settings.abilities is None else read_groups(settings.abilities, data)
+            steps = default.MAX_STEPS if steps is None else steps
+            how = {"tolerance": settings.tolerance, "max_steps": steps, "tick": tick}
+            estimate = _default(data, rule, settings, switches, found, how)
+            if ((data.choice == UNPARSED).sum(1) > _FEW_UNPARSED * data.answered.sum(1)).any():
+                _flag_unparsed(found, data, rule, estimate, how)
+            if groups is not None:
+                offsets, about["abilities"] = several_abilities(data, rule, estimate, groups, **how)
+                estimate, offset_variance = offsets.estimate, offsets.variance
+        design = Design.of(data, groups and groups.of_item)
+        model = LLMNRM.from_parameters(design, estimate.parameters, estimate.epsilon)
+    if settings.recipe == "default" and not estimate.converged:
+        found.notes.append(
+            f"The fit did not converge in {estimate.steps} steps, so its numbers may be off. "
+            f"{estimate.advice}"
+        )
+    return Fit(
+        model=model,
+        responses=data,
+        converged=estimate.converged,
+        prior=estimate.prior,
+        theta_covariance=estimate.theta_covariance,
+        item_variance=estimate.item_variance,
+        offset_variance=offset_variance,
+        settings={
+            "model": settings.name,
+            "recipe": settings.recipe,
+            **rule._asdict(),
+            "tether": estimate.prior.tether if estimate.prior else 0.0,
+            "tolerance": settings.tolerance,
+            "steps": estimate.steps,
+            "loss": float(estimate.loss),
+            "gate_evidence": estimate.gate_evidence,
+            "version": nrmjax.__version__,
+            **about,
+        },
+    )
+
+
 def _default(
     data: Responses,
     rule: ObservationRule,
-    model: str,
-    gate: bool | None,
-    prior: Prior | None,
-    start: Fit | None,
+    settings: Settings,
+    switches: Switches,
+    found: cautions.Cautions,
     how: dict[str, Any],
 ) -> Estimate:
-    values = start and carried_over(start, data, model)
+    prior, gate, start = settings.prior, settings.gate, settings.start or settings.anchor
+    tether = prior.tether if prior else TETHER if settings.tether is None else settings.tether
+    values = start and carried_over(start, data, settings.name, tether)
     if start and start.prior and values and gate in (None, "fallback" in values):
-        estimate = refit(data, rule, Switches.of(values), prior or start.prior, values, **how)
+        given = prior and dataclasses.replace(prior, fleet=prior.fleet or start.prior.fleet)
+        arguments = Switches.of(values), given or start.prior, values
+        estimate = refit(data, rule, *arguments, own_prior=prior is None, **how)
         return estimate._replace(gate_evidence=start.settings.get("gate_evidence"))
-    return default.fit_default(data, rule, VARIANTS[model], gate=gate, prior=prior, **how)
+    if settings.start:
+        found.notes.append(
+            "The start could not serve, so the fit began afresh: it has another model, gate or "
+            "tether, or over a fifth of the answers differ."
+        )
+    if isinstance(settings.model, LLMNRM):
+        check_shape(settings.model, data)
+        how = how | {"start": settings.model.parameters()}
+        gate = switches.gate if gate is None else gate
+    return default.fit_default(data, rule, switches, gate=gate, prior=prior, tether=tether, **how)
 
 
 def _flag_unparsed(
@@ -176,7 +190,7 @@ def _flag_unparsed(
     assert estimate.prior and estimate.theta_covariance is not None
     rule = rule._replace(unparsed="wrong" if rule.unparsed == "omit" else "omit")
     values = estimate.parameters
-    other = refit(data, rule, Switches.of(values), estimate.prior, values, **how)
+    other = refit(data, rule, Switches.of(values), estimate.prior, values, same_fleet=True, **how)
     low, high = rank_intervals(estimate.parameters["theta"], estimate.theta_covariance)
     rank = ranks(other.parameters["theta"])
     found.flag(

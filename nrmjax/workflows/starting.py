@@ -10,9 +10,13 @@ from nrmjax.results.fit import Fit
 _SAME = 0.8
 
 
-def carried_over(old: Fit, data: Responses, model: str) -> dict[str, np.ndarray] | None:
+def carried_over(
+    old: Fit, data: Responses, model: str, tether: float
+) -> dict[str, np.ndarray] | None:
     """The old parameters in the new order, NaN for what is new; None if they would not serve."""
     if not isinstance(old.model, LLMNRM) or old.prior is None or old.settings.get("model") != model:
+        return None
+    if old.prior.tether != tether:
         return None
     before = old.responses
     llms, items = (

@@ -10,10 +10,11 @@ from nrmjax.engine.devices import all_devices
 from nrmjax.engine.layout import Layout
 from nrmjax.engine.packing import Rows
 from nrmjax.fitting.basis import shared_patterns
-from nrmjax.fitting.fleet import Fleet, Matrix
-from nrmjax.fitting.newton import Problem, minimise
+from nrmjax.fitting.penalty import Matrix
+from nrmjax.fitting.penalty import Penalty as Fleet
+from nrmjax.fitting.problem import Problem
 from nrmjax.fitting.sandwich import theta_covariance
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 

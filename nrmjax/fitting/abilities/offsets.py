@@ -15,7 +15,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
 from nrmjax.fitting.abilities.group import Group, Whole
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.llm_nrm import OFFSETS, Switches
 from nrmjax.models.observation import ObservationRule
 

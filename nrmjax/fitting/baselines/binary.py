@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from nrmjax.data.responses import Responses
 from nrmjax.engine.compiling import einsum, stored
 from nrmjax.fitting.baselines.blocks import Masks, Named, Trainer, over_items, over_llms
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
 
 _TINY = 1e-30

@@ -14,11 +14,10 @@ from scipy.special import logit
 from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.tally import Tally, shares
+from nrmjax.models.fleet.tally import Tally, shares
 from nrmjax.models.observation import ObservationRule
 
 MAX_STEPS = 200
-_TOLERANCE = 0.01  # in standard errors of θ
 _BLOCK_CELLS = 30_000
 _PRIOR_ROUNDS = 30
 _DOUBT = 10  # imagined items that steady the prior's estimate on a small bank
@@ -170,6 +169,7 @@ def fit_logistic(
     rule: ObservationRule,
     n_parts: int,
     max_steps: int = MAX_STEPS,
+    tolerance: float = 0.02,
     tick: Tick = silent,
 ) -> Estimate:
     """The posterior mode with `n_parts` parameters per item, and the sandwich covariance of θ."""
@@ -188,7 +188,7 @@ def fit_logistic(
         inverse = _inverse_in_gauge(point, share, scaled)
         move = -inverse @ point.gradient
         distance = np.abs(move / np.sqrt(np.diag(inverse) + 1e-12)).max()
-        if (converged := settled and distance < _TOLERANCE) or steps >= max_steps:
+        if (converged := settled and distance < tolerance / 2) or steps >= max_steps:
             break
         steps += 1
         tick(f"Fitting, step {steps}", None, None)

@@ -17,8 +17,8 @@ from nrmjax.fitting.baselines.blocks import (
     over_llms,
     over_options,
 )
-from nrmjax.fitting.tally import Tally
 from nrmjax.models.equations import ABSENT
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
 
 PerOption = Float[Array, "llms options items"]

@@ -1,6 +1,5 @@
 """A finished run as named xarray datasets. docs/posterior.md has the layout."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -69,7 +68,7 @@ def build_groups(fit: Fit, run: Run) -> Groups:
     facts = _facts(fit, LLMNRM.from_parameters(Design.of(data), means, epsilon))
     groups["constant_data"] = xr.Dataset(facts, {dim: coords[dim] for dim in ("llm", "item")})
     settings = {
-        "prior": dataclasses.asdict(run.target.prior),
+        "prior": run.target.prior.to_json(),
         "model": fit.settings.get("model", "llm-nrm"),
         "epsilon": epsilon,
         **fit.observation_rule._asdict(),

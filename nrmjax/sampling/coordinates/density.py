@@ -16,7 +16,7 @@ from nrmjax.engine.compiling import einsum, stored
 from nrmjax.engine.gradient import chunk_gradient
 from nrmjax.engine.layout import Block
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.fleet import Fleet
+from nrmjax.fitting.penalty import Penalty as Fleet
 from nrmjax.models import equations
 
 Stacked = Float[Array, "blocks 2 options items"]

@@ -12,9 +12,10 @@ from nrmjax.engine.compiling import Kernel
 from nrmjax.engine.devices import device_float
 from nrmjax.engine.layout import Block, Layout, unstack
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.fleet import Fleet, Matrix
+from nrmjax.fitting.penalty import Matrix
+from nrmjax.fitting.penalty import Penalty as Fleet
 from nrmjax.fitting.pilot import prior_mean
-from nrmjax.fitting.tally import Tally
+from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.sampling.coordinates.density import Bucket, Density, likelihood_pass

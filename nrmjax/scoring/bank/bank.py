@@ -13,7 +13,7 @@ from nrmjax.data import checks
 from nrmjax.data.errors import InputError, warn
 from nrmjax.data.files import PathLike
 from nrmjax.data.responses import MISSING, WRONG, Responses
-from nrmjax.fitting.tally import shares
+from nrmjax.models.fleet.tally import shares
 from nrmjax.models.information import item_information
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.observation import ObservationRule

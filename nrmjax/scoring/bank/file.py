@@ -1,6 +1,5 @@
 """A bank as one `.npz` file: parameters, summaries and calibration, but no response or question."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ def save_bank(bank: Bank, path: PathLike) -> None:
     about = {
         "about": bank.about,
         "epsilon": bank.model.epsilon,
-        "prior": whole.prior and dataclasses.asdict(whole.prior),
+        "prior": whole.prior and whole.prior.to_json(),
         "view": whole.view,
         "link": whole.link,
         "reading": bank._reading,
@@ -104,7 +103,7 @@ def _read(arrays: Arrays) -> Bank:
     covariance, board = arrays.get("theta_covariance"), about["leaderboard"]
     if covariance is not None:
         checks.same_shape("theta_covariance", covariance.shape, (n_llms, n_llms))
-    prior, view = about["prior"] and Prior(**about["prior"]), View(*about["view"])
+    prior, view = about["prior"] and Prior.from_json(about["prior"]), View(*about["view"])
     return Bank(
         model=model,
         about=about["about"],

@@ -1,0 +1,97 @@
+"""The LLMs' prior and gauge on the packed matrix, with their derivatives in closed form.
+
+It is `Prior.for_llms` and `models.gauge` made fast for Newton's method; a test holds it to them.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from nrmjax.engine.packing import Rows
+from nrmjax.models.gauge import in_gauge
+from nrmjax.models.prior import Prior
+
+Matrix = Float[Any, "rows llms"]
+PerLLM = Float[Any, " llms"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Penalty:
+    """The gauge, and a normal prior on each entry of the LLM matrix.
+
+    Attributes:
+        scaled: Whether the gauge gives θ variance 1, for want of a tether.
+        weight: Each LLM's share of a vote.
+        share: Its weight in the gauge's means. The items' prior presses on the gauge in proportion
+            to the whole bank, which would crush an LLM that answered a small part of it.
+        mean: The prior mean.
+        precision: The prior precision; that of a shared row is divided among the LLMs.
+        floor: The log s below which the prior stiffens.
+        stiffness: The precision that it then gains.
+    """
+
+    rows: Rows
+    scaled: bool
+    weight: PerLLM
+    share: PerLLM
+    mean: Matrix
+    precision: Matrix
+    floor: PerLLM
+    stiffness: PerLLM
+
+    @classmethod
+    def of(cls, rows: Rows, prior: Prior, fraction: float = 1.0) -> "Penalty":
+        """`fraction` is the share of the items in use."""
+        fleet, terms = prior.measured, prior.for_llms(fraction=fraction)
+        mean, precision = np.zeros((2, rows.n_rows, len(fleet.weight)))
+        for name, span in rows.slices.items():
+            mean[span], precision[span] = terms.normals[name]
+        precision[rows.n_own :] /= len(fleet.weight)
+        gauge = prior.tether == 0, fleet.weight, fleet.share(prior.probability_weight)
+        return cls(rows, *gauge, mean, precision, terms.floor, terms.stiffness)
+
+    def __call__(self, llms: Matrix) -> Any:
+        """Minus the log prior, up to a constant."""
+        total = 0.5 * (self.precision * (llms - self.mean) ** 2).sum()
+        if not self.rows.switches.sharpness:
+            return total
+        depth = llms[1] - self.floor
+        return total + 0.5 * ((depth < 0) * depth**2 * self.stiffness).sum()
+
+    def normalise(self, llms: Matrix, xp: Any = np) -> Matrix:
+        """Put any matrix in the gauge. `xp` may be JAX's."""
+        parts = {name: llms[span] for name, span in self.rows.slices.items()}
+        return xp.concatenate(list(in_gauge(parts, self.share, self.scaled, xp).values()))
+
+    def constraints(self, llms: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each condition of the gauge: its row, its gradient, and the move that it undoes."""
+        ones = np.ones(llms.shape[1])
+        found = [(0, self.share, ones)]
+        if span := self.rows.slices.get("position_bias"):
+            found += [(row, self.share, ones) for row in range(span.start, span.stop)]
+        if self.rows.switches.sharpness:
+            found.append((1, self.share * np.exp(2 * llms[1]), ones))
+        if self.scaled:
+            found.append((0, self.share * llms[0], llms[0]))
+        row, normal, move = map(np.array, zip(*found, strict=True))
+        return row, normal, move
+
+    def project(self, llms: Matrix, gradient: Matrix) -> tuple[Matrix, Matrix]:
+        """Add the prior and go through `normalise`: the gradient, and the curvature that adds."""
+        gradient = gradient + self.precision * (llms - self.mean)
+        curvature = self.precision.copy()
+        if self.rows.switches.sharpness:
+            active = self.stiffness * (llms[1] < self.floor)
+            gradient[1] += active * (llms[1] - self.floor)
+            curvature[1] += active
+        row, normal, move = self.constraints(llms)
+        multiplier = (gradient[row] * move).sum(1)
+        np.subtract.at(gradient, row, multiplier[:, None] * normal)
+        # The last two conditions are curved, so their Lagrange multipliers add curvature.
+        if self.scaled:
+            curvature[0] -= multiplier[-1] * self.share
+        if self.rows.switches.sharpness:
+            curvature[1] -= 2 * multiplier[-1 - self.scaled] * normal[-1 - self.scaled]
+        return gradient, curvature

@@ -1,0 +1,103 @@
+"""The log-likelihood of any model, as a pure function of its parameters and of the answers."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from nrmjax.data.archive import CELL_ARRAYS
+from nrmjax.data.errors import InputError
+from nrmjax.data.responses import Responses
+from nrmjax.models.base import Model
+from nrmjax.models.equations import option_masks
+from nrmjax.models.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
+
+_LEAVES = ("choice", "key", "n_options", "positional", "scored", *CELL_ARRAYS)
+_BLOCK_ENTRIES = 2**20
+
+
+def _flatten(data: Responses) -> tuple[list[Any], tuple[int, int]]:
+    return [getattr(data, name) for name in _LEAVES], (data.n_llms, data.n_items)
+
+
+def _unflatten(shape: tuple[int, int], leaves: Any) -> Responses:
+    """Names and text do not cross a JAX transformation, so that they cannot cause a compilation."""
+    data = object.__new__(Responses)
+    models, items = (np.broadcast_to("", n) for n in shape)
+    blank = {"models": models, "items": items, "benchmark": items, "item_info": {}, "runs": ()}
+    values = blank | dict(zip(_LEAVES, leaves, strict=True))
+    for field in dataclasses.fields(Responses):
+        object.__setattr__(data, field.name, values[field.name])
+    return data
+
+
+jax.tree_util.register_pytree_node(Responses, _flatten, _unflatten)
+
+
+def log_likelihood(
+    model: Model,
+    data: Responses,
+    *,
+    probability_weight: Float[ArrayLike, ""] = 1.0,
+    unparsed: Literal["omit", "wrong"] = "omit",
+    weights: Float[ArrayLike, "..."] | None = None,
+) -> Float[Array, ""]:
+    """The log-likelihood of the responses: minus the first term of Eq. 15.
+
+    It is pure, for `jax.jit`, `vmap`, `grad` and `hessian`. The answers are array leaves, so other
+    answers of the same shape compile nothing. A large bank is taken a block of items at a time.
+
+    Args:
+        model: Any `Model`.
+        data: The responses that it was made for, or others of that shape.
+        probability_weight: The number of choices that one probability vector counts as.
+        unparsed: Leave unparsed answers out, or count them as wrong.
+        weights: Multiplies each answer's term: one per item, as bootstrap counts; or LLMs × items,
+            as a fold's mask.
+    """
+    rule, shape = ObservationRule(unparsed).check(), (data.n_llms, data.n_items)
+    width = check_shape(model, data)
+    weights = jnp.ones(()) if weights is None else jnp.asarray(weights, float)
+    if weights.shape not in ((), shape[1:], shape, (1, shape[1]), (shape[0], 1)):
+        raise InputError(f"weights has shape {weights.shape}. Give {shape[1:]} or {shape}.")
+    weights, leaves = jnp.broadcast_to(weights, shape), jax.tree.map(jnp.asarray, data)
+
+    def total(log_probs: Array, items: Int[Array, " block"] | slice, counted: Any) -> Array:
+        masks = option_masks(leaves.key[items][None], leaves.n_options[items][None], width)
+        cells = gather_cells(leaves, rule, items, width, with_wrong=True, xp=jnp)
+        seen = observe(cells, *masks, probability_weight)
+        each = cell_log_likelihood(jnp.moveaxis(log_probs, -1, 0), seen)
+        return (each * weights[:, items] * counted).sum()
+
+    size = max(1, _BLOCK_ENTRIES // (data.n_llms * width))
+    if size >= data.n_items or type(model).block_log_probs is Model.block_log_probs:
+        return total(model.log_probs(), slice(None), 1)
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def block(places: Int[Array, " block"]) -> Array:
+        items = jnp.minimum(places, data.n_items - 1)
+        return total(model.block_log_probs(items), items, (places < data.n_items)[None])
+
+    return jax.lax.map(
+        block, jnp.arange(data.n_items + -data.n_items % size).reshape(-1, size)
+    ).sum()
+
+
+def check_shape(model: Model, data: Responses) -> int:
+    """The model's number of options, once its shape is known to be the responses'."""
+    if not isinstance(data, Responses):
+        raise InputError(f"Expected Responses, not {type(data).__name__}.")
+    found = jax.eval_shape(lambda: model.log_probs()).shape
+    width = found[-1] if data.probs is None else data.probs.shape[-1]
+    if isinstance(data.n_options, np.ndarray):
+        width = int(data.n_options.max())
+    if found != (data.n_llms, data.n_items, width):
+        raise InputError(
+            f"The model covers {found[0]} LLMs, {found[1]} items and {found[-1]} options; the "
+            f"responses have {data.n_llms}, {data.n_items} and {width}. Give the responses that it "
+            "was made for."
+        )
+    return width
