@@ -42,6 +42,7 @@ def read(
         count_from: What numbered options count from, where the data cannot tell.
         n_options: The option count of items for which no source gives one.
         rename: New names for LLMs, by their logged name or by the file or folder of their runs.
+            `{}` in a new name stands for the logged one.
         reading: For tasks that score option text: `"raw"` log-likelihoods, `"normalized"` by
             length, or, by default, whichever gives the task's headline metric. `"choice"` keeps
             only that reading's top option, for every source.

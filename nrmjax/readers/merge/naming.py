@@ -96,7 +96,8 @@ def name_llms(
         unused -= set(matches)
         if matches or sheet.run.model in rename:
             unused.discard(sheet.run.model)
-            sheet.run.model = rename[matches[0] if matches else sheet.run.model]
+            wanted = rename[matches[0] if matches else sheet.run.model]
+            sheet.run.model = wanted.replace("{}", sheet.run.model)
         else:
             automatic.append(sheet)
     for group in _by_model([sheet for sheet in automatic if sheet.run.guessed]).values():
@@ -115,7 +116,7 @@ def name_llms(
         known.append(run.model)
         if run.model in rename:
             unused.discard(run.model)
-            run.model = rename[run.model]
+            run.model = rename[run.model].replace("{}", run.model)
         elif run.guessed:
             account.note("Named after a file or folder (see --rename)", repr(run.model))
     if unused:
