@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nrmjax.cli import console
-from nrmjax.cli.inputs import add_input_arguments, read_inputs
+from nrmjax.cli.groups import add_group_argument, groups_of
+from nrmjax.cli.inputs import add_input_arguments, read_inputs, refuse_reading_flags
 from nrmjax.cli.runtime import start_jax
-from nrmjax.cli.saved import is_fit as _is_fit
+from nrmjax.cli.saved import is_fit
 from nrmjax.data.errors import InputError, some
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NUMBERS = {"theta", "theta_se", "expected_accuracy", "expected_accuracy_se"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--unparsed", choices=["omit", "wrong"], help="how to count such answers")
     parser.add_argument("--bank", metavar="FIT", help="score the inputs against this fit or bank")
+    add_group_argument(parser)
     add_input_arguments(parser)
 
 
@@ -34,7 +38,6 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     """The table that `score` wrote, perhaps saved again by a spreadsheet; None for other files."""
     import pandas as pd
 
-    from nrmjax.data.files import unguard
     from nrmjax.text.records import read_records
 
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
@@ -45,14 +48,9 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     rows = []
     for place, given in read_records(path, ("theta_se",)).rows:
         text = {name: str(value or "").strip() for name, value in given.items()}
-        row: dict[str, Any] = {k: unguard(text[k]) for k in ("model", "flags") if k in text}
+        row: dict[str, Any] = {k: text[k] for k in ("model", "flags") if k in text}
         row["new"] = text.get("new", "").lower() not in ("false", "0")
-        for name in text.keys() & {
-            "theta",
-            "theta_se",
-            "expected_accuracy",
-            "expected_accuracy_se",
-        }:
+        for name in text.keys() & _NUMBERS:
             try:
                 row[name] = float(text[name].replace(",", ".").replace("−", "-") or "nan")
             except ValueError:
@@ -75,10 +73,12 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"{only}: there is no column 'model'. Give the table as `score` wrote it."
             )
+        refuse_reading_flags(args)
         source, names = scores, scores["model"].tolist()
-    elif only and _is_fit(only):
+    elif only and is_fit(only):
         from nrmjax.results.fit import load
 
+        refuse_reading_flags(args)
         source = load(args.inputs[0])
         names = source.responses.models.tolist()
     else:
@@ -87,11 +87,8 @@ def run(args: argparse.Namespace) -> None:
     if args.models is None and len(names) != 2:
         raise InputError(f"Name two LLMs with --models A B. There are {some(names, 10)}.")
     a, b = args.models or names
-    rows = compare(source, a, b, unparsed=args.unparsed, bank=args.bank).to_dict("records")
-
-    def verdict(row: dict) -> str:
-        return "A ahead" if row["low"] > 0 else "B ahead" if row["high"] < 0 else "not shown"
-
+    table = compare(source, a, b, unparsed=args.unparsed, bank=args.bank, groups=groups_of(args))
+    rows = table.to_dict("records")
     console.say(f"A = {a}\nB = {b}\n")
     console.table(
         {
@@ -102,7 +99,12 @@ def run(args: argparse.Namespace) -> None:
             "A - B": [console.number(row["difference"], "+.3f") for row in rows],
             "95% interval": [console.interval(row["low"], row["high"], "+.3f") for row in rows],
             "items": [f"{row['n_items']:,}" for row in rows],
-            "difference": [verdict(row) for row in rows],
+            "difference": [row["verdict"] for row in rows],
         },
         left=("benchmark", "measure", "difference"),
     )
+    if parts := len({row["benchmark"] for row in rows if row["kind"] != "overall"}):
+        console.say(
+            f"\nThe {parts:,} parts are listed where A does worst first. Their verdicts are "
+            "corrected for their number, and their intervals are not."
+        )

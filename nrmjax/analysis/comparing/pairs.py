@@ -4,22 +4,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from nrmjax.analysis.comparing.against_bank import (
-    COLUMNS,
-    OVERALL,
-    against_bank,
-    normal_row,
-    of_scores,
-)
+from nrmjax.analysis.comparing.against_bank import COLUMNS, against_bank, normal_row, of_scores
+from nrmjax.analysis.comparing.parts import TAIL, Groups, Part, corrected_tail, parts_of
 from nrmjax.data.errors import InputError, position, warn
+from nrmjax.data.paired import marks, paired_differences
 from nrmjax.data.responses import UNPARSED, Responses
-from nrmjax.results.ranks import Z95
 
 if TYPE_CHECKING:
     from nrmjax.results.fit import Fit
     from nrmjax.scoring.bank.bank import BankLike
+
+Row = dict[str, Any]
 
 
 def compare(
@@ -29,92 +26,121 @@ def compare(
     *,
     unparsed: str | None = None,
     bank: "BankLike | None" = None,
+    groups: Groups | None = None,
 ) -> pd.DataFrame:
     """How far LLM `a` is ahead of LLM `b`, on the items that both answered, with 95% intervals.
 
-    There is a row for each measure, overall and then per benchmark: `accuracy`; `key_probability`
-    where both gave probabilities; and, given a fit or a bank, `theta` overall. No fit is needed for
-    the rest.
+    There is a row for each measure: `accuracy`; `key_probability` where both gave probabilities;
+    and, given a fit or a bank, `theta` overall. No fit is needed for the rest. The overall rows
+    come first, then groups, benchmarks and categories (`kind`), where `a` does worst first.
+
+    `verdict` is "A ahead", "B ahead" or "not shown". Below the overall rows it is corrected for
+    their number, which `low` and `high` are not. Where θ and accuracy disagree about the pair,
+    both are "disputed".
 
     Args:
         source: Responses, a fit, or what `score` returned. Scores give `theta` and
-            `expected_accuracy`; with no answers to pair, their errors count as independent.
+            `expected_accuracy`, with no answers to pair.
         a: The first LLM's name.
         b: The second's.
         unparsed: "omit" or "wrong". By default a fit's own rule, or else "omit".
         bank: Score the responses against this fit or bank. One name may then be of its fleet.
+        groups: More rows, each of some benchmarks or categories: `{"stem": ["math", "*chem*"]}`.
     """
+    fit, rule, data, disputed = None, None, None, False
     if isinstance(source, pd.DataFrame) and bank is None:
-        return of_scores(source, a, b)
-    if not isinstance(source, Responses) and (bank is not None or not hasattr(source, "responses")):
+        rows = of_scores(source, a, b).to_dict("records")
+    elif isinstance(source, Responses):
+        rows, data = [], source
+        if bank is not None:
+            table, rule = against_bank(source, a, b, bank)
+            rows = table.to_dict("records")
+            if (source.answered[np.isin(source.models, [a, b])].sum(0) < 2).all():
+                data = None
+    elif bank is None and not isinstance(source, pd.DataFrame) and hasattr(source, "responses"):
+        rows, fit, data, rule = [], source, source.responses, source.settings.get("unparsed")
+    else:
         wanted = "Responses, a Fit or scores" if bank is None else "Responses to go with a bank"
         raise InputError(f"compare takes {wanted}, not {type(source).__name__}.")
-    if bank is not None:
-        assert isinstance(source, Responses)
-        theta, rule = against_bank(source, a, b, bank)
-        if source.answered[np.isin(source.models, [a, b])].sum(0).max() != 2:
-            return theta
-        return pd.concat(
-            [theta, compare(source, a, b, unparsed=unparsed or rule)], ignore_index=True
-        )
-    assert not isinstance(source, pd.DataFrame)
-    data, fit = (source, None) if isinstance(source, Responses) else (source.responses, source)
-    unparsed = unparsed or (fit.settings.get("unparsed") if fit else None) or "omit"
-    if unparsed not in ("omit", "wrong"):
-        raise InputError(f"unparsed must be 'omit' or 'wrong', not {unparsed!r}.")
-    pair = [position(data.models.tolist(), name) for name in (a, b)]
-    if a == b:
-        raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
-    two = data.subset(llms=pair)
-    skipped = two.choice == UNPARSED
-    both = (two.answered | (skipped & (unparsed == "wrong"))).all(0)
-    rows = [] if fit is None else [_theta(fit, pair, int(both.sum()))]
-    if not both.any() and fit is None:
+
+    paired: list[Row] = []
+    if data is not None:
+        pair = [position(data.models.tolist(), name) for name in (a, b)]
+        if a == b:
+            raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
+        paired = _paired(data.subset(llms=pair), unparsed or rule or "omit", groups)
+        if fit is not None:
+            rows = [_theta(fit, pair, paired[0]["n_items"] if paired else 0)]
+            disputed = hasattr(fit, "disputed") and bool(fit.disputed[pair[0], pair[1]])
+        elif not paired:
+            raise InputError(
+                f"{a!r} and {b!r} answered no item in common. Run them on the same items, or fit "
+                "them with other LLMs that link their items."
+            )
+    elif groups or unparsed:
         raise InputError(
-            f"{a!r} and {b!r} answered no item in common. Run them on the same items, or fit "
-            "them with other LLMs that link their items."
+            f"{'groups' if groups else 'unparsed'} needs both LLMs' answers to the same items, "
+            "and here there are only their scores. Give the answers, or leave it out."
         )
-    if unparsed == "omit" and skipped.sum() > 0.01 * both.sum():
+    rows = [{**row, "kind": "overall", "verdict": _ahead(row["low"], row["high"])} for row in rows]
+    table = pd.DataFrame(rows + paired, columns=[*COLUMNS, "verdict", "kind"])
+    headline = (table["kind"] == "overall") & table["measure"].isin(["theta", "accuracy"])
+    if disputed or {"A ahead", "B ahead"} <= set(table["verdict"][headline]):
+        table.loc[headline, "verdict"] = "disputed"
         warn(
-            f"{a!r} has {skipped[0].sum():,} unparsed answers and {b!r} has {skipped[1].sum():,}. "
+            f"θ and accuracy disagree about {a!r} and {b!r}, so neither is called ahead. Accuracy "
+            "counts right answers to the items that both answered; θ also weighs which items "
+            "those were, the wrong options chosen, and items that only one of them answered."
+        )
+    return table
+
+
+def _ahead(low: float, high: float) -> str:
+    return "A ahead" if low > 0 else "B ahead" if high < 0 else "not shown"
+
+
+def _paired(two: Responses, unparsed: str, groups: Groups | None) -> list[Row]:
+    """The rows that need only the answers; none if the two share no item."""
+    credit, seen = marks(two, unparsed)
+    both, clusters, skipped = seen.all(0), two.clusters, (two.choice == UNPARSED).sum(1)
+    if not both.any():
+        return []
+    if unparsed == "omit" and skipped.sum() > 0.01 * both.sum():
+        a, b = two.models.tolist()
+        warn(
+            f"{a!r} has {skipped[0]:,} unparsed answers and {b!r} has {skipped[1]:,}. "
             "Those items are left out; --unparsed wrong counts them as wrong."
         )
-
-    groups = [(OVERALL, both)]
-    if len(names := np.unique(data.benchmark[both])) > 1:
-        groups += [(str(name), both & (data.benchmark == name)) for name in names]
-    right, vectors = two.correct, two.has_probs.all(0)
-    for name, items in groups:
-        if items.any():
-            rows.append([name, "accuracy", *_accuracy(right[:, items])])
-        if two.probs is not None and (chosen := np.flatnonzero(items & vectors)).size > 1:
-            rows.append([name, "key_probability", *_mean(two.probs[:, chosen, two.key[chosen]])])
-    return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def _accuracy(right: np.ndarray) -> list[Any]:
-    """Bonett and Price's interval, which adds one item won by each, so it holds for few items."""
-    n, means = right.shape[1], right.mean(1)
-    won, lost = ((right[j] & ~right[1 - j]).sum() + 1 for j in (0, 1))
-    centre = (won - lost) / (n + 2)
-    error = np.sqrt(((won + lost) / (n + 2) - centre**2) / (n + 2))
-    low, high = np.clip([centre - Z95 * error, centre + Z95 * error], -1, 1)
-    return [*means, means[0] - means[1], error, low, high, n]
+    overall, *rest = parts_of(two, both, groups)
+    rest.sort(key=lambda part: -np.diff(credit[:, part.items].mean(1, dtype=float)).item())
+    vectors, rows = two.has_probs.all(0) & ~two.scored, []
+    for part in (overall, *rest):
+        tail = TAIL if part is overall else corrected_tail(len(rest))
+        rows.append(_row(part, "accuracy", credit[:, part.items], clusters[part.items], tail))
+        if two.probs is not None and (items := part.items[vectors[part.items]]).size > 1:
+            values = two.probs[:, items, two.key[items]]
+            rows.append(_row(part, "key_probability", values, clusters[items], tail))
+    return rows
 
 
-def _mean(values: np.ndarray) -> list[Any]:
-    """The paired t interval."""
-    values = values.astype(float)
-    gap, n = values[0] - values[1], values.shape[1]
-    error = gap.std(ddof=1) / np.sqrt(n)
-    margin = stdtrit(n - 1, 0.975) * error
-    return [*values.mean(1), gap.mean(), error, gap.mean() - margin, gap.mean() + margin, n]
+def _row(part: Part, measure: str, values: np.ndarray, clusters: np.ndarray, tail: float) -> Row:
+    """Accuracy has data/paired.py's error. A probability has the paired t test's."""
+    values, tails = values.astype(float), np.array([TAIL, tail])
+    found = paired_differences(values, np.ones(values.shape, bool), clusters)
+    gap, error, n, effective = (figure[0, 1] for figure in found)
+    quantiles = -ndtri(tails)
+    if measure != "accuracy":
+        error = np.diff(values, axis=0).std(ddof=1) / np.sqrt(effective)
+        quantiles = -stdtrit(max(effective - 1, 1), tails)
+    plain, corrected = np.clip(gap + np.outer(quantiles * error, [-1, 1]), -1, 1)
+    figures = [part.name, measure, *values.mean(1), gap, error, *plain, n]
+    return dict(zip(COLUMNS, figures, strict=True), verdict=_ahead(*corrected), kind=part.kind)
 
 
-def _theta(fit: "Fit", pair: list[int], n: int) -> list[Any]:
+def _theta(fit: "Fit", pair: list[int], n: int) -> Row:
     if not fit.converged:
         warn("This fit did not converge, so its θ may be off.")
     theta, contrast, error = fit.theta[pair], np.array([1, -1]), np.nan
     if fit.theta_covariance is not None:
         error = np.sqrt(max(contrast @ fit.theta_covariance[np.ix_(pair, pair)] @ contrast, 0))
-    return normal_row("theta", theta, error, n)
+    return dict(zip(COLUMNS, normal_row("theta", theta, error, n), strict=True))
