@@ -1,0 +1,64 @@
+"""What two runs' probabilities say beyond right and wrong."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nrmjax.data.responses import Responses
+
+SOFTNESS = (
+    0.15  # h below: on quantised LLMs, the least error against accuracy at a few hundred items
+)
+_OWN_SCALE = 3  # no benchmark is scored on more than this many times its own median…
+_OWN_ITEMS = 30  # …if it has the items to show one
+
+
+def exact(two: Responses) -> Bool[np.ndarray, " items"]:
+    """Items on which both runs gave probabilities, and not frequencies of sampled answers."""
+    cells = two.has_probs if two.n_samples is None else two.has_probs & (two.n_samples == 0)
+    return cells.all(0) & ~two.scored
+
+
+def soft_credit(
+    two: Responses, credit: Float[np.ndarray, "2 items"]
+) -> Float[np.ndarray, "2 items"]:
+    """Soft accuracy's score of each answer, which stays `credit` where probabilities are lacking.
+
+    With m the key's log-probability less the best distractor's, it is σ(m / (h · median |m|)). The
+    median is each run's own, so a change of temperature changes nothing. A benchmark whose m are
+    far smaller than the rest, as scores per character are, would have every answer near ½ and its
+    losses hidden: so there the median is capped.
+    """
+    assert two.probs is not None
+    items, soft = np.flatnonzero(exact(two)), credit.astype(float)
+    _, benchmark, sizes = np.unique(two.benchmark[items], return_inverse=True, return_counts=True)
+    is_key = np.arange(two.probs.shape[2]) == two.key[items, None]
+    for run, probs in zip(soft, two.probs[:, items].astype(float), strict=True):
+        with np.errstate(divide="ignore"):
+            lead = np.log(probs[is_key]) - np.log(np.where(is_key, 0, probs).max(1))
+        scale = np.full(len(items), _typical(lead))
+        for b in np.flatnonzero(sizes >= _OWN_ITEMS):
+            own = benchmark == b
+            scale[own] = np.minimum(scale[own], _OWN_SCALE * _typical(lead[own]))
+        run[items] = (1 + np.tanh(lead / (2 * SOFTNESS * scale))) / 2
+    return soft
+
+
+def divergence(two: Responses) -> Float[np.ndarray, " items"]:
+    """KL(first ‖ second) in nats, over the options that both reported; NaN without two such."""
+    found = np.full(two.n_items, np.nan)
+    if two.probs is None:
+        return found
+    shown = np.arange(two.probs.shape[2]) < two.n_options[:, None]
+    if two.unreported is not None:
+        shown &= ~two.unreported.any(0)
+    items = exact(two) & (shown.sum(1) > 1)
+    probs = np.maximum(two.probs[:, items].astype(float), np.finfo(np.float32).tiny)
+    p, q = probs / (probs * shown[items]).sum(2, keepdims=True)
+    found[items] = np.maximum((shown[items] * p * np.log(p / q)).sum(1), 0)
+    return found
+
+
+def _typical(lead: Float[np.ndarray, " items"]) -> float:
+    """The median size of the finite leads, kept above 0."""
+    sizes = np.abs(lead[np.isfinite(lead)])
+    return max(float(np.median(sizes)) if sizes.size else 0, 1e-9)
