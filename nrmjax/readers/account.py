@@ -31,6 +31,7 @@ class Account:
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._faults: defaultdict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
 
     def note(self, text: str, *cases: str) -> None:
         self._notes[text].extend(cases)
@@ -38,6 +39,11 @@ class Account:
     def warn(self, text: str, *cases: str) -> None:
         """Something that could change a result. It becomes a warning, not a line of the account."""
         self._warnings[text].extend(cases)
+
+    def tally(self, text: str, name: str, example: str) -> None:
+        """Count one answer towards a warning, which shows each file's first example."""
+        times, first = self._faults[text].get(name, (0, example))
+        self._faults[text][name] = (times + 1, first)
 
     def skip(self, name: str, reason: str, *, loud: bool = False) -> None:
         (self.warn if loud else self.note)(f"Skipped ({reason})", name)
@@ -64,6 +70,8 @@ class Account:
             text = "\n".join(_CONTROL.sub(lambda m: repr(m[0])[1:-1], line) for line in lines)
             encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
             print(text.encode(encoding, "replace").decode(encoding), file=sys.stderr, flush=True)
+        for text, files in self._faults.items():
+            self.warn(text, *(f"{n:,} in {name} (such as {e})" for name, (n, e) in files.items()))
         for line in _lines(self._warnings):
             warn(line)
 
@@ -109,6 +117,8 @@ def _summary(data: Responses, files: Counter[str]) -> list[str]:
     if mass := mean_mass(data):
         lowest = listing([f"{model} {value:.3g}" for model, value in mass.items()], 3)
         lines.append(f"Mean probability on the option letters, lowest first: {lowest}")
-    if loose := int((~data.positional).sum()):
+    if scored := int(data.scored.sum()):
+        lines.append(f"Scored, without options: {count(scored, 'item')}")
+    if loose := int((~data.positional & ~data.scored).sum()):
         lines.append(f"No position terms for {count(loose, 'item')}")
     return lines

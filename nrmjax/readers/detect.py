@@ -1,36 +1,41 @@
 """Tell a file's format from its content."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from nrmjax.data.errors import InputError
+from nrmjax.readers import formats
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import chat, helm, inspect_ai, lighteval, mmlu_pro
+from nrmjax.readers.formats import helm, inspect_ai, lighteval
 from nrmjax.readers.formats.lmeval import samples
-from nrmjax.readers.record import UNKNOWN, Record, Skip
+from nrmjax.readers.record import UNKNOWN, Format, Record, Skip
 from nrmjax.readers.tables.columns import known_names
 from nrmjax.text import jsonio
 from nrmjax.text.parquet import open_parquet
 from nrmjax.text.sources import Source, encoding_of, open_zip
 
-# A new log format is a module with a reader, an entry here, and a test below.
+_MODULES = pkgutil.walk_packages(formats.__path__, f"{formats.__name__}.")
+_FORMATS: list[Format] = [
+    module.FORMAT
+    for module in (importlib.import_module(found.name) for found in _MODULES)
+    if hasattr(module, "FORMAT")
+]
+# Each kind of log, with its tool and reader: those of `_FORMATS`, and those told by their layout.
 LOGS: dict[str, tuple[str, Callable[[Source, Context], Iterator[Record]]]] = {
-    "lmeval": ("lm-eval", samples.read_samples),
-    "lmeval tasks": ("lm-eval", samples.read_tasks),
+    **{entry.tool: (entry.tool, entry.read) for entry in _FORMATS},
+    "lm-eval tasks": ("lm-eval", samples.read_tasks),
     "inspect": ("Inspect", inspect_ai.read_json),
     "inspect zip": ("Inspect", inspect_ai.read_eval),
     "lighteval": ("lighteval", lighteval.read_details),
-    "helm": ("HELM", helm.read_state),
-    "helm display": ("HELM", helm.read_display),
-    "mmlu-pro": ("MMLU-Pro", mmlu_pro.read_predictions),
-    "chat": ("API", chat.read_responses),
+    "helm state": ("HELM", helm.read_state),
 }
 # The other kinds are "zip", "archive", and these tables.
 TABLES = ("text", "xlsx", "parquet", "json")
 
 _HEAD = 1 << 16
 _DATA = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".eval", ".parquet", ".xlsx", ".npz", ".zip")
-_HELM_COMPANIONS = ({"instance_id", "stats"}, {"scenario_spec"}, {"input", "references"})
 
 
 class Companion(Skip):
@@ -40,7 +45,7 @@ class Companion(Skip):
 def detect(source: Source, context: Context) -> str:
     head = source.head(_HEAD)
     if samples.is_sample(jsonio.first_line(head)):  # the commonest by far, so found quickly
-        return "lmeval"
+        return "lm-eval"
     text = head.decode(encoding_of(head), "replace").lstrip()
     meant = source.path.suffix.lower() in _DATA
     if not text and len(head) < _HEAD:
@@ -99,14 +104,14 @@ def _json(source: Source, context: Context) -> str:
         row: dict[str, Any] = {}
         for key in walk.members():
             if key in ("adapter_spec", "request_states") and "name" not in row:
-                return "helm"
+                return "helm state"
             if key == "samples" and walk.peek() == "{":
-                return "lmeval tasks"
+                return "lm-eval tasks"
             if walk.peek() == "[":
                 values = walk.elements()
                 row[key] = [next(values, None)]
                 if samples.is_sample(row[key][0]):
-                    return "lmeval tasks"
+                    return "lm-eval tasks"
                 for _ in values:
                     pass
             else:
@@ -117,27 +122,33 @@ def _json(source: Source, context: Context) -> str:
                 and {"task", "model"} <= row[key].keys()
             ):
                 return "inspect"
+            if len(row) == 1 and (kind := _log(row)):  # records by their ids, without end
+                return kind
     return _record(row, context)
+
+
+def _log(row: dict[str, Any]) -> str | None:
+    return next((entry.tool for entry in _FORMATS if entry.recognises(row)), None)
 
 
 def _record(row: Any, context: Context) -> str:
     if not isinstance(row, dict):
         raise Skip(UNKNOWN)
-    for kind, test in (
-        ("lmeval", samples.is_sample),
-        ("mmlu-pro", mmlu_pro.is_prediction),
-        ("chat", chat.is_response),
-    ):
-        if test(row):
-            return kind
-    if {"instance_id", "predicted_text"} <= row.keys():
-        return "helm display"
+    if kind := _log(row):
+        return kind
     if {"prompt_0", "logit_0", "truth"} <= row.keys():
         raise Skip("lm-eval before 0.4 is not read; run 0.4 with --log_samples", loud=True)
-    if isinstance(row.get("results"), dict):
-        raise Companion("it holds totals only; the answers are in the samples or details files")
-    if any(fields <= row.keys() for fields in _HELM_COMPANIONS):
-        raise Companion("the answers are in HELM's scenario_state.json")
+    for entry in _FORMATS:
+        if entry.accompanies(row):
+            raise Companion(f"a file of {entry.tool}'s that is read only beside its answers")
+    tasks = row.get("results")
+    if isinstance(tasks, dict) and all(isinstance(totals, dict) for totals in tasks.values()):
+        hint = (
+            "; the harness logs them with --log_samples"
+            if "n-shot" in row or "config" in row
+            else ""
+        )
+        raise Companion(f"it holds totals, but no answers{hint}")
     if known_names(list(row), context.columns):
         return "json"
     raise Skip(UNKNOWN)

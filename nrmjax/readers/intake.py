@@ -104,8 +104,7 @@ class Intake:
             for name, reason in self._companions:
                 self._account.skip(name, reason)
             reasons = "".join(f"\n  {line}" for line in self._account.skipped())
-            hint = "lm-eval needs --log_samples. " if self._companions else ""
-            raise InputError(f"Found no multiple-choice responses. {hint}{_HELP}{reasons}")
+            raise InputError(f"Found no multiple-choice responses. {_HELP}{reasons}")
         for path in {sheet.run.path for sheet in self.sheets} | dict(self._companions).keys():
             ledger().protect(path, f"{path}.gz")  # no command may replace what was read
         return self.sheets

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nrmjax.data.checks import MISSING
@@ -10,6 +10,7 @@ from nrmjax.data.checks import MISSING
 RIGHT = -4  # known to be right, option not recorded; the assembler turns it into the key
 NO_KEY = -1
 NO_BENCHMARK = "all"
+PASSAGE = "passage "  # opens the name of a cluster that was inferred, not given
 UNKNOWN = "not a log or a table of responses"
 
 # How a run obtained its answers.
@@ -24,6 +25,13 @@ class Skip(Exception):
     def __init__(self, reason: str, *, loud: bool = False) -> None:
         super().__init__(reason)
         self.loud = loud
+
+
+class NotChoice(Skip):
+    """A task that is not single-key multiple choice, and is read only with `tasks="all"`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"not multiple choice: {reason}; --tasks all reads its scores")
 
 
 class Item(NamedTuple):
@@ -51,6 +59,14 @@ class Item(NamedTuple):
     scored: bool = False
 
 
+def as_scored(item: Item) -> Item:
+    """The item without its options, which become part of its question."""
+    question = item.question and "\n".join((item.question, *(item.options or ())))
+    return item._replace(
+        key=0, n_options=2, positional=False, question=question, options=None, scored=True
+    )
+
+
 @dataclasses.dataclass(eq=False)
 class Run:
     """One LLM's pass over one benchmark. A table or archive, which may hold several, has none.
@@ -59,13 +75,16 @@ class Run:
         source: The file, as the user would name it.
         path: The file's absolute path, continued inside any zip file.
         guessed: The log does not name its LLM, so `model` comes from a file or folder name.
-        identity: What else tells this LLM from others of its name: weights' hash, precision.
+        identity: Groups of settings that tell this LLM from others of its name. A setting that
+            a group lacks is at its default; a group that a run lacks is unknown.
+        task_settings: Likewise, but one LLM may have other values on other benchmarks.
         protocol: `shots`, `chat_template`, `task_version`, `scoring` and so on, where known.
         time: Sorts later runs after earlier ones.
         stated: The accuracy that the log gives for the whole run, and over how many answers.
         sampled: Several answers to one item are expected, as with epochs.
         has_mass: Letter scores are as the LLM gave them, not yet normalised over the options.
         carried: The `runs` that an archive already holds for this LLM.
+        unparsed: The ends of the first few replies in which no answer was found.
     """
 
     model: str
@@ -74,13 +93,19 @@ class Run:
     source: str
     path: str
     guessed: bool = False
-    identity: dict[str, Any] = dataclasses.field(default_factory=dict)
+    identity: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    task_settings: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     time: str = ""
     stated: tuple[Any, Any] = (None, None)
     sampled: bool = True
     has_mass: bool = True
     carried: list[dict[str, Any]] | None = None
+    unparsed: list[str] = dataclasses.field(default_factory=list)
+
+    def keep_unparsed(self, reply: str) -> None:
+        if len(self.unparsed) < 2:
+            self.unparsed.append(reply.strip()[-40:])
 
 
 class Record(NamedTuple):
@@ -100,6 +125,20 @@ class Record(NamedTuple):
     stated: float = math.nan
     bound: float = math.nan
     partial: float = math.nan
+
+
+class Format(NamedTuple):
+    """A tool whose logs are JSON. A module of `formats` that sets `FORMAT` to one is found.
+
+    Attributes:
+        recognises: Given a file's first record, or a document's first member, whether to `read` it.
+        accompanies: Likewise, whether it is one of the tool's other files, which hold no answers.
+    """
+
+    tool: str
+    recognises: Callable[[dict[str, Any]], bool]
+    read: Callable[[Any, Any], Iterator[Record]]
+    accompanies: Callable[[dict[str, Any]], bool] = lambda row: False
 
 
 def verdict(value: Any) -> float:

@@ -1,6 +1,7 @@
 """One run's records as arrays. Tables and archives, which are arrays already, start here."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +12,7 @@ from nrmjax.data.errors import InputError
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import CELL_ARRAYS
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import RIGHT, TEXT_SCORES, Record, Run
+from nrmjax.readers.record import RIGHT, TEXT_SCORES, Record, Run, as_scored
 from nrmjax.text.completions import SENTINEL
 
 UNREPORTED = -9999.0
@@ -97,10 +98,13 @@ def gather(records: Iterable[Record], context: Context) -> list[Sheet]:
     for run, item, choice, scores, stated, bound, partial in records:
         key, n_options = item[2:4]
         if not 0 <= key < n_options <= MAX_OPTIONS or n_options < 2:
-            fits = 2 <= n_options <= MAX_OPTIONS
-            reason = "no single key among the options" if fits else "not 2 to 26 options"
-            context.account.leave_out(run.source, reason)
-            continue
+            if context.tasks != "all" or math.isnan(stated):
+                fits = 2 <= n_options <= MAX_OPTIONS
+                reason = "no single key among the options" if fits else "not 2 to 26 options"
+                hint = "" if math.isnan(stated) else "; see --tasks all"
+                context.account.leave_out(run.source, reason + hint)
+                continue
+            item, key, scores, partial, stated = as_scored(item), 0, (), stated, math.nan
         if scores and len(scores) != n_options:
             raise InputError(
                 f"{run.source}: item {item.id!r} has {len(scores)} scores for {item.n_options} "
@@ -120,6 +124,11 @@ def _sheet(run: Run, fields: list[float], flat: list[float], context: Context) -
     if len(flat):
         scores = np.full((len(number), int(widths.max())), -np.inf)
         scores[np.arange(scores.shape[1]) < widths[:, None]] = flat
+        if (broken := (widths > 0) & ((scores == 0).sum(1) == widths)).any():
+            scores[broken] = stated[broken] = np.nan
+            run.stated = (None, run.stated[1])
+            text = "Every option has log-likelihood 0, so the back end failed; these are unparsed"
+            context.account.warn(text, f"{broken.sum():,} in {run.source}")
         if is_sentinel(scores).any():
             context.account.note("Options outside the top k, or at a sentinel, are unreported")
         with_mass = run.has_mass and run.protocol.get("scoring") != TEXT_SCORES

@@ -12,6 +12,10 @@ Top = list[tuple[str, float]]  # tokens, each with a probability or its log
 
 SENTINEL = -9000.0  # servers write -9999 or the least float32 for "not among the top k"
 MOST_MASS = 1.02  # a list that holds more than this is an artefact
+_CUT = (
+    *("length", "max_tokens", "model_length", "model_context_window_exceeded", "pause_turn"),
+    *("content_filter", "refusal", "abort"),
+)
 _TOKEN = re.compile(r"\s*\(?([A-Za-z]|[0-9][0-9]?)[).]?\s*")
 
 
@@ -19,8 +23,16 @@ def text_of(reply: dict[str, Any]) -> str:
     """The text of one entry of `choices`, in the chat or the older completions layout."""
     content = reply["message"].get("content") if "message" in reply else reply["text"]
     if isinstance(content, list):
-        return "".join(part.get("text") or "" for part in content)
+        return "".join(
+            part.get("text") or "" for part in content if part.get("type") != "reasoning"
+        )
     return str(content or "")
+
+
+def is_cut(reply: dict[str, Any]) -> bool:
+    """Whether one entry of `choices` was stopped by a limit or a filter before it had ended."""
+    reason = reply.get("finish_reason") or reply.get("stop_reason")
+    return str(reason.get("reason") if isinstance(reason, dict) else reason).lower() in _CUT
 
 
 def _logprob(entry: dict[str, Any]) -> float:

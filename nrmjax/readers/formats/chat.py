@@ -1,4 +1,4 @@
-"""OpenAI-style chat completions and batch output, whose keys come from a key file."""
+"""What the APIs of OpenAI and Anthropic return, singly or in batches. Keys come from a key file."""
 
 import math
 import time
@@ -8,31 +8,53 @@ from typing import Any
 
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import logprobs
-from nrmjax.readers.record import GENERATED, Item, Record, Run, Skip
+from nrmjax.readers.formats.graded import read_reply
+from nrmjax.readers.formats.provenance import settings
+from nrmjax.readers.record import GENERATED, Format, Item, Record, Run, Skip
 from nrmjax.text import jsonio
-from nrmjax.text.completions import text_of
-from nrmjax.text.replies import choice_of_text, in_reply
+from nrmjax.text.completions import is_cut, text_of
+from nrmjax.text.replies import in_reply
 from nrmjax.text.sources import Source
 
 _IDS = ("custom_id", "item", "item_id", "question_id", "id")
+_ECHOED = ("reasoning", "temperature", "top_p", "max_output_tokens")  # by the Responses API
+
+
+def _as_completion(body: dict[str, Any]) -> dict[str, Any] | None:
+    """A chat completion, or a message of Anthropic's or a Responses object laid out as one."""
+    if body.get("type") == "message" and "stop_reason" in body:
+        return body | {"choices": [{"message": body, "stop_reason": body["stop_reason"]}]}
+    if body.get("object") == "response" and "output" in body:
+        said = [entry for entry in body["output"] or () if entry.get("type") == "message"]
+        parts = said[-1]["content"] if said else []  # any earlier ones are commentary
+        status = body.get("status") or "completed"
+        reply = {
+            "message": {"content": parts},
+            "logprobs": [token for part in parts for token in part.get("logprobs") or ()],
+            "finish_reason": {"completed": "stop", "incomplete": "length"}.get(status, "error"),
+        }
+        return body | {"choices": [reply], "created": body.get("created_at")}
+    replies = body.get("choices")
+    first = replies[0] if isinstance(replies, list) and replies else None
+    known = isinstance(first, dict) and ("message" in first or {"text", "index"} <= first.keys())
+    return body if known else None
 
 
 def _body(row: Any) -> dict[str, Any] | None:
-    """The completion: the record itself, its `response`, or its `response.body`."""
-    for step in ("response", "body", None):
+    """The completion: the record itself, its `response[.body]`, or its `result.message`."""
+    for step in ("response", "body", None) if "result" not in row else ("result", "message", None):
         if not isinstance(row, dict):
             return None
-        replies = row.get("choices")
-        first = replies[0] if isinstance(replies, list) and replies else None
-        if isinstance(first, dict) and ("message" in first or {"text", "index"} <= first.keys()):
-            return row
+        if body := _as_completion(row):
+            return body
         row = row.get(step)  # type: ignore[arg-type]
     return None
 
 
-def is_response(row: Any) -> bool:
-    failed = isinstance(row, dict) and {"custom_id", "response", "error"} <= row.keys()
-    return failed or _body(row) is not None
+def is_response(row: dict[str, Any]) -> bool:
+    result = row.get("result")
+    batched = {"response", "error"} <= row.keys() or (isinstance(result, dict) and "type" in result)
+    return ("custom_id" in row and batched) or _body(row) is not None
 
 
 def _answers(
@@ -85,22 +107,41 @@ def read_responses(source: Source, context: Context) -> Iterator[Record]:
     if context.keys is None:
         raise Skip("API responses hold no keys; give them with --key-file", loud=True)
     bases = _bases(source, context)
-    runs: dict[tuple[Any, str], Run] = {}
+    runs: dict[tuple[Any, ...], Run] = {}
+    providers: defaultdict[str, set[str]] = defaultdict(set)
     for item, body in _answers(source, context, report=True):
         model, base = body.get("model"), bases.get((item.benchmark, item.n_options))
-        if (run := runs.get((model, item.benchmark))) is None:
+        echoed = {name: body[name] for name in _ECHOED if name in body}
+        if (run := runs.get(place := (model, item.benchmark, str(echoed)))) is None:
             name = str(model or source.path.stem)
-            run = Run(name, item.benchmark, "API", source.name, str(source.path), not model)
+            run = runs[place] = Run(
+                name, item.benchmark, "API", source.name, str(source.path), not model
+            )
             run.protocol = {"scoring": GENERATED}
             run.time = _time(body.get("created"))
-            runs[model, item.benchmark] = run
+            if echoed:
+                run.identity = {"reasoning": settings({"reasoning": echoed.pop("reasoning", None)})}
+                run.task_settings = {"sampling": settings(echoed)}
+        if body.get("provider"):
+            providers[run.model].add(str(body["provider"]))
         for reply in body["choices"]:
-            choice = choice_of_text(text_of(reply), item.n_options, item.options, base)
+            if reply.get("error") or reply.get("finish_reason") == "error":
+                context.account.leave_out(source.name, "the request failed")
+                continue
+            choice, _ = read_reply(run, item, context, text_of(reply), cut=is_cut(reply), base=base)
+            # A lone token that names no option still shows how the options stood.
             listed = reply.get("logprobs")
             scores, bound = logprobs.option_scores(listed, choice, item.n_options, base)
             yield Record(run, item, choice, scores, math.nan, bound)
+    for model, names in providers.items():
+        if len(names) > 1:
+            text = "Several providers, which may serve different weights, answered for one LLM"
+            context.account.warn(text, f"{model} ({', '.join(sorted(names))})")
 
 
 def _time(seconds: Any) -> str:
     known = isinstance(seconds, int | float) and 0 < seconds < 1e10
     return time.strftime("%Y%m%d%H%M%S", time.gmtime(seconds)) if known else ""
+
+
+FORMAT = Format("API", is_response, read_responses)

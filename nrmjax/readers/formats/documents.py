@@ -1,16 +1,25 @@
-"""The question and options in a row of a data set, whose field names vary by benchmark."""
+"""An item's text and groups, from a row of its data set or else from its prompt."""
 
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nrmjax.data.content import digest, plain
+from nrmjax.readers.record import NO_KEY, PASSAGE, Item
 from nrmjax.text.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns
-from nrmjax.text.labels import are_labels, split_options
+from nrmjax.text.labels import LISTED, are_labels, letter, split_options
+from nrmjax.text.replies import by_text
 
 Text = tuple[str | None, tuple[str, ...] | None]
 
 _LONG = 60  # characters; shorter fields are subjects, ids and the like
+_SHORTEST_PASSAGE = 16  # shorter ones are placeholders, such as "N/A"
+_CATEGORIES = ("category", "subject", "subdomain", "domain", "topic")
+_TURN = re.compile(
+    r"(?:<[|｜][^<>]{1,40}[|｜]>|</?s>|<bos>|<(?:start|end)_of_turn>|\[/?INST\])"
+    r"(?:(?:system|user|assistant|model)(?=[\n<]))?"
+)
 _FRAME = re.compile(r"\A(?:Question|Q):\s*|\s*(?:Options|Choices):\Z")
 
 
@@ -72,3 +81,62 @@ def text_reader(doc: Any) -> Callable[[Any, str], Text]:
         return question or None, options
 
     return read
+
+
+def group_reader(doc: Any) -> Callable[[Any], tuple[str | None, str | None]]:
+    """A function that gives the category and the cluster of any row with the fields of this one."""
+    named = {str(name).lower(): name for name in doc} if isinstance(doc, dict) else {}
+    field = next((named[name] for name in _CATEGORIES if name in named), None)
+    passage = next((named[name] for name in PASSAGES if name in named), None)
+    if field is None and passage is None:
+        return lambda row: (None, None)
+
+    def read(row: Any) -> tuple[str | None, str | None]:
+        category, text = row.get(field), row.get(passage)
+        shared = type(text) is str and len(text) >= _SHORTEST_PASSAGE
+        return (
+            category or None if type(category) is str else None,
+            PASSAGE + digest([plain(text)]) if shared else None,
+        )
+
+    return read
+
+
+def asked(prompt: Any) -> str:
+    """The text of a prompt's last question: without earlier turns or a chat template's marks."""
+    if isinstance(prompt, dict):
+        return asked(prompt.get("content") or prompt.get("prompt") or prompt.get("text") or "")
+    if isinstance(prompt, list):
+        roles = [str(part.get("role")).lower() if isinstance(part, dict) else "" for part in prompt]
+        turns = [
+            part for part, role in zip(prompt, roles, strict=True) if role in ("user", "human")
+        ]
+        return asked(turns[-1]) if turns else "\n".join(filter(None, map(asked, prompt)))
+    turns = _TURN.split(text := str(prompt or ""))
+    return next((turn for turn in reversed(turns) if len(turn.split()) > 2), text).strip()
+
+
+def key_of(target: Any, options: Sequence[str] | None) -> int:
+    """The option that a target names, by its letter or its text. A list must hold just one."""
+    if isinstance(target, list):
+        if len(target) != 1:
+            return NO_KEY
+        target = target[0]
+    index = letter(str(target))
+    return max(by_text(str(target), options), NO_KEY) if index is None else index
+
+
+def item_of_prompt(
+    task: str, name: Any, prompt: Any, target: Any, n_options: int | None, about: Any = None
+) -> Item:
+    """The item of a log that has only its prompt. `about` is its metadata."""
+    question, options = split_options(text := asked(prompt)) or (text, None)
+    if (key := key_of(target, options)) == NO_KEY or not options:
+        question, options = text, None
+    elif split_options(question):  # worked examples, which end at a blank line
+        after = question[list(LISTED.finditer(question))[-1].end() :]
+        question = after.partition("\n\n")[2].strip() or question
+    size = len(options) if options else n_options or 0
+    question = _FRAME.sub("", question) or None
+    groups = group_reader(about)(about)
+    return Item(task, str(name), key, size, True, question, options, task, name, None, *groups)

@@ -3,23 +3,44 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import GENERATED, NO_KEY, TEXT_SCORES, Item, Record, Run, Skip, verdict
+from nrmjax.readers.formats import graded
+from nrmjax.readers.formats.provenance import measured, settings
+from nrmjax.readers.record import (
+    GENERATED,
+    NO_KEY,
+    TEXT_SCORES,
+    Format,
+    Item,
+    NotChoice,
+    Record,
+    Run,
+    Skip,
+    verdict,
+)
 from nrmjax.text import jsonio, labels
+from nrmjax.text.completions import is_cut
 from nrmjax.text.replies import choice_of_text, in_reply
 from nrmjax.text.sources import Source
 
 Fields = dict[str, Any]
 
 _SCORES = ("chain_of_thought_correctness", "exact_match")
+# A run does not say which of its many statistics is the headline. The first of these is taken.
+_HEADLINES = (
+    *("final_number_exact_match", "exact_match_indicator", "math_equiv_chain_of_thought"),
+    *("math_equiv", "ifeval_strict_accuracy", "omni_math_accuracy", "bigcodebench_accuracy"),
+    *("f1_score", "quasi_exact_match", "exact_match"),
+)
+_COMPANIONS = ({"instance_id", "stats"}, {"scenario_spec"}, {"input", "references"})
 _NOT_THE_BENCHMARK = ("model=", "model_deployment=", "method=", "max_train_instances=")
 
 
-def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]:
+def _describe(source: Source, context: Context, given: Fields | None = None) -> tuple[Run, Fields]:
     siblings = source.siblings()
     spec = jsonio.load(siblings["run_spec.json"]) if "run_spec.json" in siblings else {}
     adapter: Fields = given or spec.get("adapter_spec") or {}
@@ -29,8 +50,8 @@ def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]
     in_name = dict(re.findall(r"[:,](model|method)=([^,]+)", name))
     benchmark = f"{scenario}:{','.join(kept)}".rstrip(":")
     method = adapter.get("method") or in_name.get("method", "multiple_choice_joint")
-    if not method.startswith("multiple_choice"):
-        raise Skip(f"not multiple choice: its method is {method}")
+    if not method.startswith("multiple_choice") and context.tasks != "all":
+        raise NotChoice(f"its method is {method}")
     run = Run(
         str(adapter.get("model") or in_name.get("model") or source.path.parent.name),
         re.sub(r",(?:model|method)=[^,]*", "", benchmark),
@@ -38,6 +59,10 @@ def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]
         source.name,
         str(source.path),
         guessed=not (adapter.get("model") or "model" in in_name),
+        identity=measured(deployment=adapter.get("model_deployment")),
+        task_settings={
+            "adapter": settings({n: adapter.get(n) for n in ("temperature", "max_tokens")})
+        },
         protocol={
             "shots": adapter.get("max_train_instances"),
             "scoring": TEXT_SCORES if "separate" in method else GENERATED,
@@ -63,16 +88,33 @@ def _item(run: Run, instance: Fields) -> Item:
     )
 
 
-def _verdicts(source: Source) -> dict[tuple[str, int], float]:
-    file = source.siblings().get("per_instance_stats.json")
-    return {
-        (entry["instance_id"], entry.get("train_trial_index", 0)): verdict(stat.get("mean"))
-        for entry in (jsonio.records(file) if file else ())
-        for stat in entry["stats"]
-        if stat["name"]["name"] in _SCORES
-        and not entry.get("perturbation")
-        and not stat["name"].get("perturbation")
-    }
+def _stats(source: Source, context: Context) -> dict[tuple[str, int], Fields]:
+    """Each answer's scores, by item and trial."""
+    file, wanted = source.siblings().get("per_instance_stats.json"), (*_SCORES, *_HEADLINES)
+    found: defaultdict[tuple[str, int], Fields] = defaultdict(dict)
+    for entry in jsonio.records(file) if file else ():
+        for stat in () if entry.get("perturbation") else entry["stats"]:
+            name = stat["name"]["name"]
+            if (name in wanted or name == context.metric) and not stat["name"].get("perturbation"):
+                found[entry["instance_id"], entry.get("train_trial_index", 0)][name] = stat.get(
+                    "mean"
+                )
+    return found
+
+
+def _open_questions(
+    run: Run, answers: Iterable[tuple[Item, Fields, bool]], context: Context
+) -> Iterator[Record]:
+    wanted = (*_HEADLINES, context.metric)
+    scored = (
+        graded.Graded(
+            item._replace(key=NO_KEY, options=None),
+            {name: value for name, value in stats.items() if name in wanted},
+            cut=cut,
+        )
+        for item, stats, cut in answers
+    )
+    return graded.records(run, scored, context, _HEADLINES)
 
 
 def _extract(pattern: str, reply: str) -> str:
@@ -117,8 +159,12 @@ def read_state(source: Source, context: Context) -> Iterator[Record]:
     with jsonio.cursor(source) as walk:
         adapter = walk.value() if next(walk.members()) == "adapter_spec" else None
     adapter = adapter or jsonio.header(source, without="request_states").get("adapter_spec")
-    run, adapter = _describe(source, adapter)
-    verdicts, calibrated = _verdicts(source), "calibrated" in adapter["method"]
+    run, adapter = _describe(source, context, adapter)
+    stats, calibrated = _stats(source, context), "calibrated" in adapter["method"]
+    verdicts = {
+        place: verdict(next((v[n] for n in _SCORES if n in v), None)) for place, v in stats.items()
+    }
+    opened: list[tuple[Item, Fields, bool]] = []
     separate: defaultdict[tuple[Item, int], dict[tuple[int, bool], tuple[float, int]]]
     separate = defaultdict(dict)
     for state in jsonio.elements_of(source, "request_states"):
@@ -129,12 +175,20 @@ def read_state(source: Source, context: Context) -> Iterator[Record]:
             context.account.leave_out(source.name, "the request failed")
             continue
         item, trial = _item(run, state["instance"]), state.get("train_trial_index", 0)
-        if item.positional:
+        reply = state["result"]["completions"][0]
+        if not adapter["method"].startswith("multiple_choice"):
+            opened.append((item, stats.get((item.id, trial), {}), is_cut(reply)))
+        elif run.protocol["cot"] and is_cut(reply):
+            yield Record(
+                run, item, graded.read_reply(run, item, context, reply["text"], cut=True)[0]
+            )
+        elif item.positional:
             stated = verdicts.get((item.id, trial), math.nan)
             yield Record(run, item, _joint(state, item, adapter), (), stated)
         else:
             k, baseline = state["reference_index"], state.get("request_mode") == "calibration"
             separate[item, trial][k, baseline] = _option_score(state, list(item.options or ())[k])
+    yield from _open_questions(run, opened, context)
     own = "calibrated" if calibrated else "normalized"
     reading = context.reading if context.reading in ("raw", "normalized") else own
     for (item, trial), parts in separate.items():
@@ -157,9 +211,14 @@ def read_display(source: Source, context: Context) -> Iterator[Record]:
         raise Skip("scenario_state.json beside it says more")
     if "instances.json" not in siblings:
         raise Skip("HELM's instances.json, which holds the keys, is not beside it", loud=True)
-    run, _ = _describe(source)
+    run, adapter = _describe(source, context)
     instances = jsonio.records(siblings["instances.json"])
     items = {row["id"]: _item(run, row) for row in instances if not row.get("perturbation")}
+    if not adapter["method"].startswith("multiple_choice"):
+        rows = (row for row in jsonio.records(source) if not row.get("perturbation"))
+        scored = ((items[row["instance_id"]], row.get("stats") or {}, False) for row in rows)
+        yield from _open_questions(run, scored, context)
+        return
     for row in jsonio.records(source):
         if row.get("perturbation"):
             context.account.leave_out(source.name, "a perturbed copy of an item")
@@ -177,3 +236,11 @@ def read_display(source: Source, context: Context) -> Iterator[Record]:
         stats = row.get("stats") or {}
         stated = next((stats[name] for name in _SCORES if name in stats), None)
         yield Record(run, item, choice, (), verdict(stated))
+
+
+FORMAT = Format(
+    "HELM",
+    lambda row: {"instance_id", "predicted_text"} <= row.keys(),
+    read_display,
+    lambda row: any(fields <= row.keys() for fields in _COMPANIONS),
+)

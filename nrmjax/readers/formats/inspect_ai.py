@@ -5,20 +5,25 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nrmjax.data.checks import WRONG
+from nrmjax.data.checks import MISSING, WRONG
 from nrmjax.data.errors import some
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import logprobs
-from nrmjax.readers.formats.documents import without_options
-from nrmjax.readers.formats.lmeval.runs import time_in
-from nrmjax.readers.record import GENERATED, NO_KEY, RIGHT, Item, Record, Run, Skip, verdict
-from nrmjax.text import jsonio, labels
-from nrmjax.text.replies import by_text, choice_of_text
+from nrmjax.readers.formats import graded
+from nrmjax.readers.formats.documents import group_reader, key_of, without_options
+from nrmjax.readers.formats.provenance import measured, settings, time_in
+from nrmjax.readers.record import GENERATED, NO_KEY, RIGHT, Item, Record, Run, Skip
+from nrmjax.text import jsonio
+from nrmjax.text.completions import is_cut, text_of
 from nrmjax.text.sources import Source, open_zip
 
 HEADERS = ("header.json", "_journal/start.json")
 _SHUFFLED = "Choices were shuffled"
-_VERDICTS = {"C": 1.0, "I": 0.0, "N": 0.0}
+_VALUES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+# Tasks set these for themselves, so one LLM has other values on other tasks.
+_SET_BY_TASKS = (
+    *("max_tokens", "temperature", "top_p", "top_k", "stop_seqs", "system_message"),
+    *("response_schema", "parallel_tool_calls", "max_tool_output", "internal_tools"),
+)
 
 
 def read_json(source: Source, context: Context) -> Iterator[Record]:
@@ -31,11 +36,27 @@ def read_eval(source: Source, context: Context) -> Iterator[Record]:
         names = [name for name in members if name.startswith("samples/")]
         for name in sorted(names, key=lambda n: re.sub(r"\d+", lambda m: m[0].zfill(20), n)):
             source.place = name
-            yield jsonio.load(members[name])
+            if re.search(r"_epoch_\d+\.json\Z", name):
+                yield jsonio.load(members[name])
+            elif re.search(r"_epoch_\d+/sample\.json\Z", name):
+                yield _chunked(members[name])
 
     with open_zip(source) as members:
         header = jsonio.load(next(members[name] for name in HEADERS if name in members))
         yield from _records(source, header, samples(members), context)
+
+
+def _chunked(shell: Source) -> dict[str, Any]:
+    """A sample that is a folder. Each file of attachments is named by the number of its first."""
+    sample = jsonio.load(shell)
+    if file := shell.siblings().get("metadata.json"):
+        sample["metadata"] = jsonio.load(file)
+    sample["attachments"] = {
+        str(number): text
+        for name, file in shell.folder(shell.path.parent / "attachments").items()
+        for number, text in enumerate(jsonio.load(file), int(name.removesuffix(".json")))
+    }
+    return sample
 
 
 def _steps(header: dict[str, Any]) -> list[dict[str, Any]]:
@@ -60,11 +81,14 @@ def _describe(source: Source, header: dict[str, Any]) -> Run:
         source.name,
         str(source.path),
         identity={
-            "path": str(model_args.get("model_path") or ""),
-            **{
-                name: str(config.get(name) or "")
-                for name in ("reasoning_effort", "reasoning_tokens")
-            },
+            "Inspect's model": settings(
+                model_args | {"base_url": spec.get("model_base_url")}, "revision"
+            ),
+            "Inspect's config": settings(config, *_SET_BY_TASKS),
+        },
+        task_settings={
+            "config": settings({name: config.get(name) for name in _SET_BY_TASKS}),
+            **measured(solver=spec.get("solver")),
         },
         protocol={
             "shots": next((n for n in shots if type(n) is int), None),
@@ -93,33 +117,34 @@ def _has_media(value: Any) -> bool:
     return any(part.get("type") != "text" for content in blocks for part in content)
 
 
-def _key(target: Any, options: tuple[str, ...]) -> int:
-    if isinstance(target, list):
-        if len(target) != 1:
-            return NO_KEY
-        target = target[0]
-    index = labels.letter(str(target))
-    return by_text(str(target), options) if index is None else index
-
-
 def _content(sample: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
     """The question and options; the input may list them itself, if the target is a letter."""
     attachments = sample.get("attachments") or {}
     question = _text(sample["input"], attachments)
     options = tuple(_text(option, attachments) for option in sample.get("choices") or ())
-    if not options and _key(sample.get("target"), ()) >= 0:
+    if not options and key_of(sample.get("target"), ()) >= 0:
         question, options = without_options(question)
     # Text that leans on a picture does not identify its item.
     return None if _has_media(sample["input"]) else question, options or ()
 
 
-def _answer(score: dict[str, Any], scorer: str, options: tuple[str, ...]) -> tuple[int, float]:
-    """The choice that a score records, and its verdict."""
-    value, answer = score.get("value"), score.get("answer")
-    stated = _VERDICTS.get(value, math.nan) if isinstance(value, str) else verdict(value)
-    if answer is None and value != "N" and stated in (0, 1) and scorer != "choice":
-        return RIGHT if stated else WRONG, stated
-    return choice_of_text(str(answer or ""), len(options), options), stated
+def _number(value: Any) -> Any:
+    """A score as Inspect's own metrics count it."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    return _VALUES.get(value, _VALUES.get(value.lower(), value))
+
+
+def _metrics(scores: dict[str, Any]) -> dict[str, Any]:
+    """Each scorer's value by its name, or by their own names if it gives several."""
+    found: dict[str, Any] = {}
+    for scorer, score in scores.items():
+        value = score.get("value")
+        for name, part in (value if isinstance(value, dict) else {scorer: value}).items():
+            found.setdefault(name, _number(part))
+    return found
 
 
 def _scorer(source: Source, scores: dict[str, Any], wanted: str | None) -> str:
@@ -128,50 +153,77 @@ def _scorer(source: Source, scores: dict[str, Any], wanted: str | None) -> str:
     return next(name for name in (wanted, "choice", *scores) if name in scores)  # type: ignore[return-value]
 
 
+def _void(sample: dict[str, Any], score: dict[str, Any] | None) -> str | None:
+    """Why an answer does not count, by the log's own marks."""
+    if sample.get("invalidation"):
+        return "the sample was invalidated"
+    if sample.get("model_fallbacks"):
+        return "a fallback model answered"
+    if score is None:
+        return "the sample failed or was not scored"
+    unscored = isinstance(value := score.get("value"), float) and math.isnan(value)
+    if unscored or score.get("reason") == "excluded":
+        return "the sample was excluded from scoring"
+    return None
+
+
+def _answers(
+    source: Source, task: str, steps: list[dict[str, Any]], samples: Iterable[Any], context: Context
+) -> Iterator[graded.Graded]:
+    several_right = any(step.get("multiple_correct") for step in steps)
+    always_shuffled = any(step.get("shuffle") for step in steps)
+    scorer = ""
+    for sample in samples:
+        # The first logs had one scorer, and so one `score`.
+        scores = sample.get("scores") or (
+            {"choice": sample["score"]} if sample.get("score") else {}
+        )
+        if scores and scorer not in scores:
+            scorer = _scorer(source, scores, context.filter)
+        if reason := _void(sample, scores.get(scorer)):
+            context.account.leave_out(source.name, reason)
+            continue
+        score, (question, options) = scores[scorer], _content(sample)
+        # The solver's own shuffle shows one order and logs another, logprobs excepted.
+        shuffled = always_shuffled or str(score.get("explanation")).startswith(_SHUFFLED)
+        key = key_of(sample["target"], options) if options and not several_right else NO_KEY
+        name, about = sample["id"], sample.get("metadata")
+        text = (question, options or None, task, name, None, *group_reader(about)(about))
+        item = Item(task, str(name), key, len(options), not shuffled, *text)
+        metrics = _metrics({scorer: score} | (scores if key == NO_KEY else {}))
+        reply = ((sample.get("output") or {}).get("choices") or [{"text": ""}])[0]
+        answer, value, choice = score.get("answer"), score.get("value"), MISSING
+        if answer is None and value != "N" and _number(value) in (0, 1) and scorer != "choice":
+            choice = RIGHT if _number(value) else WRONG
+        as_shown = not shuffled and score.get("reason") != "zeroed"
+        yield graded.Graded(
+            item,
+            metrics,
+            str(answer or ""),
+            _text(text_of(reply), sample.get("attachments") or {}) if as_shown else "",
+            cut=as_shown and is_cut(reply),
+            choice=choice,
+            listed=reply.get("logprobs") if as_shown else None,
+        )
+    if not scorer:
+        raise Skip("no scored samples were logged")
+
+
 def _records(
     source: Source, header: dict[str, Any], samples: Iterable[Any], context: Context
 ) -> Iterator[Record]:
     header = {**header, "plan": header.get("plan") or {}}
-    run, account = _describe(source, header), context.account
-    task = str(run.benchmark)
-    steps = _steps(header)
-    if any(step.get("multiple_correct") for step in steps):
-        raise Skip("not single-key multiple choice: several options may be right")
-    always_shuffled = any(step.get("shuffle") for step in steps)
-    scorer, optionless, found = "", 0, 0
-    for sample in samples:
-        question, options = _content(sample)
-        if not options:
-            optionless += 1
-            if optionless >= 50 and not found:
-                break
-            continue
-        found += 1
-        # The first logs had one scorer, and so one `score`.
-        scores = sample.get("scores") or (sample.get("score") and {"choice": sample["score"]})
-        if not scores:
-            account.leave_out(source.name, "the sample failed or was not scored")
-            continue
-        scorer = scorer if scorer in scores else _scorer(source, scores, context.filter)
-        # The solver's own shuffle shows one order and logs another, logprobs excepted.
-        shuffled = always_shuffled or str(scores[scorer].get("explanation")).startswith(_SHUFFLED)
-        key, n, name = _key(sample["target"], options), len(options), sample["id"]
-        item = Item(task, str(name), key, n, not shuffled, question, options, task, name)
-        choice, stated = _answer(scores[scorer], scorer, options)
-        replies = (sample.get("output") or {}).get("choices") or [{}]
-        listed = None if shuffled or choice < 0 else replies[0].get("logprobs")
-        values, bound = logprobs.option_scores(listed, choice, n, None)
-        yield Record(run, item, choice, values, stated, bound)
-    if not found:
-        raise Skip("not multiple choice: no options" if optionless else "no samples were logged")
-    for _ in range(optionless):
-        account.leave_out(source.name, "no options")
+    run, results = _describe(source, header), header.get("results") or {}
+    run.stated = (None, results.get("completed_samples"))
+    totals = {
+        entry.get("name"): (means.get("accuracy") or means.get("mean") or {}).get("value")
+        for entry in results.get("scores") or ()
+        if entry.get("reducer") in (None, "mean") and (means := entry.get("metrics"))
+    }
+    declared = results.get("headline") or {}
+    headline = [] if context.filter else [declared.get("score"), declared.get("scorer")]
+    answers = _answers(source, str(run.benchmark), _steps(header), samples, context)
+    yield from graded.records(run, answers, context, [*headline, context.filter], totals)
     if (status := header.get("status", "started")) != "success":
-        account.warn(
-            f"These runs did not finish (status {status!r}); read as far as they go", source.name
-        )
-    results = header.get("results") or {}
-    for entry in results.get("scores") or ():
-        if entry.get("name") == scorer and entry.get("reducer") in (None, "mean"):
-            accuracy = (entry.get("metrics") or {}).get("accuracy") or {}
-            run.stated = (accuracy.get("value"), results.get("completed_samples"))
+        text = f"These runs did not finish (status {status!r}); read as far as they go"
+        context.account.warn(text, source.name)

@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from nrmjax.data.checks import MISSING
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import without_options
-from nrmjax.readers.formats.lmeval.runs import STAMP, time_in
+from nrmjax.readers.formats import graded
+from nrmjax.readers.formats.documents import group_reader, without_options
+from nrmjax.readers.formats.provenance import STAMP, measured, settings, time_in
 from nrmjax.readers.record import (
     GENERATED,
     LETTER_SCORES,
@@ -19,12 +19,9 @@ from nrmjax.readers.record import (
     Item,
     Record,
     Run,
-    Skip,
-    verdict,
 )
 from nrmjax.text import jsonio, labels
 from nrmjax.text.parquet import open_parquet
-from nrmjax.text.replies import choice_of_text
 from nrmjax.text.sources import Source
 
 _COLUMNS = (
@@ -43,7 +40,9 @@ class _Row(NamedTuple):
     scores: list[float]
     tokens: list[int]
     replies: list[str]
+    extracted: str | None
     metrics: dict[str, Any]
+    groups: tuple[str | None, str | None]
 
 
 def is_details(columns: Collection[str]) -> bool:
@@ -83,9 +82,10 @@ def _row(raw: dict[str, Any]) -> _Row:
     if isinstance(key, str):
         key = int(key) if key.isdecimal() and choices else labels.letter(key)
     extracted = extra.get("extracted_predictions") if isinstance(extra, dict) else None
-    if extracted is not None and len(texts) < 2:  # of several samples, it covers only the last
-        texts = extracted[:1]
+    if extracted is not None:  # of several samples, it covers only the last
+        extracted = str(next(iter(extracted), "")) if len(texts) < 2 else None
     metrics = _value(raw.get("metric") or raw.get("metrics"))
+    metrics = metrics or {name: float(raw[name]) for name in ("acc", "acc_norm") if name in raw}
     return _Row(
         str(doc["id"]) if doc.get("id") not in (None, "") else None,
         prompt.removeprefix(doc.get("instruction") or "") or prompt,  # gpqa's is all instruction
@@ -94,7 +94,9 @@ def _row(raw: dict[str, Any]) -> _Row:
         [float(s) for s in (scores[: len(choices)] if len(scores) == 2 * len(choices) else scores)],
         [len(ids) if isinstance(ids, list) else 1 for ids in tokens or ()][: len(choices)],
         [str(text) for text in texts or [""]],
-        metrics or {name: float(raw[name]) for name in ("acc", "acc_norm") if name in raw},
+        extracted,
+        {name: value for name, value in metrics.items() if value is not None},
+        group_reader(extra)(extra),
     )
 
 
@@ -134,10 +136,16 @@ def _describe(source: Source) -> tuple[Run, dict[str, Any]]:
         source.name,
         str(source.path),
         guessed=not (general.get("model_name") or root),
-        identity={"sha": str(general.get("model_sha") or "")[:8] or None},
+        identity=measured(
+            sha=str(general.get("model_sha") or "")[:8], dtype=general.get("model_dtype")
+        ),
         protocol={"shots": shots, "task_version": (results.get("versions") or {}).get(full)},
         time=time,
     )
+    if config:
+        run.identity["lighteval's model"] = settings(config, "model_name", "revision")
+    if "generation_parameters" in general:
+        run.identity["lighteval's decoding"] = settings(general["generation_parameters"])
     tasks = results.get("config_tasks") or {}
     size = (tasks.get(full) or tasks.get("|".join(parts)) or {}).get("effective_num_docs")
     run.stated = (None, size if isinstance(size, int) and size > 0 else None)
@@ -163,7 +171,7 @@ def _reading(ahead: list[_Row], lettered: bool, reading: str) -> tuple[str | Non
     """The unit of length, if any, and the log's metric that the result should reproduce."""
     names = [name for name, value in ahead[0].metrics.items() if value in (0, 1)]
     normed = next((name for name in names if "norm" in name and "pmi" not in name), None)
-    plain = next((name for name in names if "norm" not in name), None)
+    plain = next((name for name in names if "norm" not in name and "acc" in name), None)
     if lettered or not ahead[0].scores:
         return None, plain or normed
     units = ["unspaced", "characters", "tokens"]
@@ -190,36 +198,46 @@ def _rows(source: Source) -> Iterator[_Row]:
 
 def read_details(source: Source, context: Context) -> Iterator[Record]:
     run, totals = _describe(source)
-    task, rows = str(run.benchmark), _rows(source)
-    ahead = list(itertools.islice(rows, _LOOK_AHEAD))
-    scored = bool(ahead and ahead[0].scores)
-    lettered = all(labels.are_labels(row.choices) for row in ahead)
+    task, rows = str(run.benchmark), list(_rows(source))
+    source.place = None
 
     def size(row: _Row) -> int:
         return len(row.choices or without_options(row.prompt)[1] or ())
 
-    if "truthfulqa:mc" in task or 2 * sum(0 <= r.key < size(r) > 1 for r in ahead) <= len(ahead):
-        raise Skip("not single-key multiple choice: no options, or not exactly one key")
-    unit, metric = _reading(ahead, lettered, context.reading)
-    run.stated = (totals.get(metric), run.stated[1])  # type: ignore[arg-type]
-    run.protocol["scoring"] = (
-        GENERATED if not scored else LETTER_SCORES if lettered else TEXT_SCORES
-    )
-    run.protocol["reading"] = None if not scored else "normalized" if unit else "raw"
-    for number, row in enumerate(itertools.chain(ahead, rows)):
-        question, options = without_options(row.prompt)
-        n = size(row)
-        if not scored and lettered and options and len(options) < n:
-            n = len(options)  # some tasks list every letter, however few the options
-        if options is None or len(options) != n:
-            question = re.sub(r"\AQuestion:\s*|\s*Answer:\s*\Z", "", row.prompt)
-            options = None if lettered else tuple(choice.strip() for choice in row.choices)
-        name, positional = row.id or str(number), lettered or not scored
-        item = Item(task, name, row.key, n, positional, question, options, task, name)
-        stated = verdict(row.metrics.get(metric))  # type: ignore[arg-type]
-        if scored:
-            yield Record(run, item, MISSING, _scores(row, unit), stated)
-            continue
-        stated = stated if len(row.replies) == 1 else math.nan
-        for reply in row.replies:
-            yield Record(run, item, choice_of_text(reply, n, options), (), stated)
+    # A task with both kinds of metric has a row per item for each. The log-likelihoods say more.
+    likelihoods = [row for row in rows if row.scores]
+    if likelihoods and len(likelihoods) < len(rows):
+        context.account.note("Log-likelihoods are read, not the generated answers", source.name)
+    rows = likelihoods or rows
+    ahead = rows[:_LOOK_AHEAD]
+    lettered = all(labels.are_labels(row.choices) for row in ahead)
+    keyed = "truthfulqa:mc" not in task
+    keyed = keyed and 2 * sum(0 <= r.key < size(r) > 1 for r in ahead) > len(ahead)
+    unit, metric = _reading(ahead, lettered, context.reading) if keyed else (None, None)
+    style = LETTER_SCORES if lettered else TEXT_SCORES
+    run.protocol["scoring"] = style if likelihoods else GENERATED
+    run.protocol["reading"] = None if not likelihoods else "normalized" if unit else "raw"
+
+    def answers() -> Iterator[graded.Graded]:
+        for number, row in enumerate(rows):
+            question, options = without_options(row.prompt)
+            n, key = size(row), row.key if keyed else NO_KEY
+            if not likelihoods and lettered and options and len(options) < n:
+                n = len(options)  # some tasks list every letter, however few the options
+            if options is None or len(options) != n:
+                question = re.sub(r"\AQuestion:\s*|\s*Answer:\s*\Z", "", row.prompt)
+                options = tuple(map(str.strip, row.choices)) if keyed and not lettered else None
+            name, positional = row.id or str(number), lettered or not likelihoods
+            text = (question, options, task, name, None, *row.groups)
+            item = Item(task, name, key, n, positional, *text)
+            if not 0 <= key < n > 1:
+                yield graded.Graded(item, row.metrics)
+            elif likelihoods:  # other metrics belong to other readings of the scores
+                own = {metric: row.metrics.get(metric)} if metric else {}
+                yield graded.Graded(item, own, scores=_scores(row, unit))
+            else:
+                metrics = row.metrics if len(row.replies) == 1 else {}
+                yield from (graded.Graded(item, metrics, row.extracted, r) for r in row.replies)
+
+    declared = [metric] if likelihoods else []
+    return graded.records(run, answers(), context, declared, totals)

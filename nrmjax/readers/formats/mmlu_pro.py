@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import GENERATED, NO_KEY, Item, Record, Run
+from nrmjax.readers.formats.graded import read_reply
+from nrmjax.readers.record import GENERATED, NO_KEY, Format, Item, Record, Run
 from nrmjax.text import jsonio, labels
+from nrmjax.text.replies import is_unfinished
 from nrmjax.text.sources import Source
 
 _FILE_NAME = re.compile(r"model_outputs_(.+?)(?:_(\d+)[-_]?shots?(?:_.*)?)?")
@@ -48,7 +50,15 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
         question = str(row["question"]) if row.get("question") else None
         item = Item(
             _BENCHMARK, str(name), key, len(options), True, question, options, _BENCHMARK, name
-        )
-        yield Record(
-            run, item, labels.position(labels.label(row["pred"] or ""), len(options), None)
-        )
+        )._replace(category=row.get("category"))
+        reply = str(row.get("model_outputs") or row.get("generated_text") or "")
+        if is_unfinished(reply):
+            yield Record(run, item, read_reply(run, item, context, reply)[0])
+            continue
+        choice = labels.position(labels.label(row["pred"] or ""), len(options), None)
+        if choice < 0:
+            run.keep_unparsed(reply)
+        yield Record(run, item, choice)
+
+
+FORMAT = Format("MMLU-Pro", is_prediction, read_predictions)

@@ -18,6 +18,7 @@ from nrmjax.readers.merge.align import Alignment, align
 from nrmjax.readers.merge.combine import Combiner, blank
 from nrmjax.readers.merge.naming import name_llms, report_lookalikes
 from nrmjax.readers.merge.overlap import drop_shared
+from nrmjax.readers.merge.passages import clusters
 from nrmjax.readers.record import NO_KEY
 from nrmjax.readers.sheet import Sheet
 
@@ -57,8 +58,9 @@ def assemble(
     sheets: Sequence[Sheet], context: Context, *, rename: Mapping[str, str], keep_shared: bool
 ) -> Responses:
     account = context.account
-    protocol.check_accuracy(sheets, account)
     versions = list(context.items)
+    protocol.check_metric(sheets, context.metric)
+    protocol.check_accuracy(sheets, versions, account)
     context.items.clear()
     alignment = align(versions, sheets, account)
     del versions
@@ -96,6 +98,7 @@ def assemble(
     protocol.report_mismatches(runs, account)
 
     info = {field: [getattr(item, field) for item in items] for field in TEXT_FIELDS}
+    info["cluster"] = clusters(items)
     ids, benchmarks = [item.id for item in items], [item.benchmark for item in items]
     positional = np.array([item.positional for item in items])
     items.clear()  # with many items, these are much of the memory in use

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -30,18 +30,38 @@ def _by_model(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
     return groups
 
 
-def _split_by_identity(model: str, sheets: list[Sheet], account: Account) -> None:
-    values = defaultdict(set)
-    for sheet in sheets:
-        for name, value in sheet.run.identity.items():
-            if value is not None:
-                values[name].add(value)
-    if differing := sorted(name for name, seen in values.items() if len(seen) > 1):
-        for run in (sheet.run for sheet in sheets):
-            marks = [f"{name}={run.identity[name]}" for name in differing if run.identity.get(name)]
-            run.model = f"{model} [{', '.join(marks)}]" if marks else model
-        text = "Runs of one name differ in weights or settings, so are kept apart (see --rename)"
-        account.warn(text, *sorted({sheet.run.model for sheet in sheets}))
+def _differing(groups: Iterable[dict[str, dict[str, str]]]) -> set[tuple[str, str]]:
+    """The settings, by group and name, on which runs that know the group disagree."""
+    versions = defaultdict(list)
+    for known in groups:
+        for group, settings in known.items():
+            versions[group].append(settings)
+    return {
+        (group, name)
+        for group, seen in versions.items()
+        for name in set().union(*seen)
+        if len({settings.get(name) for settings in seen}) > 1
+    }
+
+
+def _split_by_settings(model: str, sheets: list[Sheet], account: Account) -> None:
+    runs = [sheet.run for sheet in sheets]
+    differing = _differing(run.identity for run in runs)
+    alike = defaultdict(list)  # a task's own settings tell apart only what is still together
+    for run in runs:
+        alike[run.benchmark, _marks(run, differing)].append(run.task_settings)
+    differing = differing.union(*map(_differing, alike.values()))
+    if differing:
+        for run in runs:
+            run.model = model + _marks(run, differing)
+        text = "Runs of one name differ in weights or settings, so are kept apart (--rename"
+        account.warn(f"{text} NAME=NAME joins them)", *sorted({run.model for run in runs}))
+
+
+def _marks(run: Run, differing: set[tuple[str, str]]) -> str:
+    known = run.task_settings | run.identity
+    marks = {f"{n}={known[group][n]}" for group, n in differing if n in known.get(group, ())}
+    return f" [{', '.join(sorted(marks))}]" if marks else ""
 
 
 def _clash(sheets: Sequence[Sheet], column: np.ndarray) -> bool:
@@ -111,7 +131,7 @@ def name_llms(
                 "and benchmark."
             )
     for model, group in _by_model(automatic).items():
-        _split_by_identity(model, group, account)
+        _split_by_settings(model, group, account)
     for run in (sheet.run for sheet in automatic):
         known.append(run.model)
         if run.model in rename:

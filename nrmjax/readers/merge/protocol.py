@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from nrmjax.data.errors import InputError, some
 from nrmjax.readers.account import Account, count, listing
-from nrmjax.readers.record import Run
+from nrmjax.readers.record import Item, Run
 from nrmjax.readers.sheet import Sheet
 
-FIELDS = ("shots", "chat_template", "task_version", "scoring", "reading", "cot", "filter")
+FIELDS = (
+    *("shots", "chat_template", "fewshot_as_multiturn", "system_instruction", "task_version"),
+    *("scoring", "reading", "cot", "filter", "metric"),
+)
 
 
 def signature(run: Run) -> tuple[str, ...]:
@@ -45,19 +49,20 @@ def report_mismatches(runs: Sequence[Mapping[str, Any]], account: Account) -> No
             if value is None or value == "N/A" or (field == "tool" and value == "table"):
                 continue
             text = str(value).removesuffix(".0") if field == "task_version" else str(value)
-            # Each tool numbers its own versions and names its own filters.
-            scope = str(run.get("tool")) if field in ("task_version", "filter") else ""
+            # Each tool numbers its own versions and names its own filters and metrics.
+            scope = str(run.get("tool")) if field in ("task_version", "filter", "metric") else ""
             found[str(run.get("benchmark")), f"{field}|{scope}"][text][run["model"]] = None
     for (benchmark, field), values in found.items():
         if len(values) > 1:
             sides = "; ".join(
-                f"{v} for {listing(list(who), 3)}" for v, who in sorted(values.items())
+                f"{v[:40] or 'none'} for {listing(list(who), 3)}"
+                for v, who in sorted(values.items())
             )
             name = field.partition("|")[0].replace("_", " ")
             account.warn(f"Runs differ in {name} ({sides}), on", benchmark)
 
 
-def check_accuracy(sheets: Sequence[Sheet], account: Account) -> None:
+def check_accuracy(sheets: Sequence[Sheet], items: Sequence[Item], account: Account) -> None:
     """Hold our reading to the logs' own verdicts, answer by answer, and to their totals."""
     checked = agreed = totals = 0
     for sheet in sheets:
@@ -71,15 +76,18 @@ def check_accuracy(sheets: Sequence[Sheet], account: Account) -> None:
         if right is None or verdicts is None:
             continue
         known = ~np.isnan(verdicts)
-        differ = int((right[known] != verdicts[known]).sum())
+        differ = len(disputed := sheet.item[known & (right != verdicts)])
         checked, agreed = checked + int(known.sum()), agreed + int(known.sum()) - differ
         name = run.source if run.benchmark else f"{run.source} › {run.model}"
         if differ:
             account.warn(
                 "Accuracy as read does not match the log's own",
                 f"{name} ({right[known].mean():.4f} against {verdicts[known].mean():.4f}; "
-                f"{count(differ, 'answer')} of {known.sum():,})",
+                f"{count(differ, 'answer')} of {known.sum():,}, such as item "
+                f"{listing([items[number].id for number in disputed[:3]])})",
             )
+        if (partial := sheet.answers.partial) is not None:
+            right = np.where(np.isnan(partial), right, partial)
         stated, size = run.stated
         if isinstance(size, int) and len(right) < size:
             text = "Fewer answers than the run's totals cover, so those were not checked"
@@ -98,3 +106,13 @@ def check_accuracy(sheets: Sequence[Sheet], account: Account) -> None:
         account.note(
             f"Agrees with the logs' own scoring on {agreed:,} of {checked:,} answers{also}"
         )
+    elif totals:
+        account.note(f"Agrees with {count(totals, 'total')} that the logs state")
+
+
+def check_metric(sheets: Sequence[Sheet], wanted: str | None) -> None:
+    """Refuse a metric that scored no task."""
+    used = sorted({name for sheet in sheets if (name := sheet.run.protocol.get("metric"))})
+    if wanted and wanted not in used:
+        fix = f"They were scored by {some(used)}." if used else "It needs --tasks all and a log."
+        raise InputError(f"metric: no task without options has a metric named {wanted!r}. {fix}")

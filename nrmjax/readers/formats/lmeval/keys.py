@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from nrmjax.readers.record import NO_KEY, Skip
+from nrmjax.readers.record import NO_KEY, NotChoice, Skip
 from nrmjax.text import labels
 
 _LOOK_AHEAD = 1000
@@ -67,7 +67,7 @@ def choose_rule(evidence: Iterable[KeyEvidence], count_from: int | None) -> str:
             break
     best = min(faults, key=lambda name: (faults[name], keys[name].count(NO_KEY)))
     if keys[best].count(NO_KEY) * 2 > seen:
-        raise Skip("not single-key multiple choice: no options, or the target is not one of them")
+        raise NotChoice("no options, or the target is not one of them")
     tied = [name for name in RULES if faults[name] == faults[best] and keys[name] != keys[best]]
     tied = [best, *(name for name in tied if keys[name].count(NO_KEY) * 2 <= seen)]
     if f"from {count_from}" in tied:

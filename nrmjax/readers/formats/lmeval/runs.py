@@ -4,19 +4,12 @@ import functools
 import re
 from typing import Any
 
+from nrmjax.readers.formats.provenance import STAMP, arguments, measured, settings, time_in
 from nrmjax.readers.record import Run
 from nrmjax.text import jsonio
 from nrmjax.text.sources import Source
 
-STAMP = re.compile(r"\d{4}-\d\d-\d\d[T _]\d\d[-:_]\d\d[-:_]\d\d(?:\.\d+)?")
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")
-_WEIGHTS = ("subfolder", "gguf_file", "load_in_4bit", "load_in_8bit", "quantization", "autogptq")
-
-
-def time_in(text: str) -> str:
-    """The digits of a timestamp, which sort alike whatever the separators."""
-    found = STAMP.search(text)
-    return re.sub(r"\D", "", found[0]) if found else ""
 
 
 @functools.lru_cache(8)
@@ -26,13 +19,6 @@ def _results(source: Source) -> dict[str, Any]:
             return {}
     found = jsonio.header(source, without="samples")
     return found if isinstance(found.get("results"), dict) else {}
-
-
-def _arguments(given: Any) -> dict[str, Any]:
-    if isinstance(given, dict):
-        return given
-    pairs = (part.partition("=") for part in str(given or "").split(","))
-    return {name.strip(): value.strip() for name, _, value in pairs if value}
 
 
 def find_results(source: Source) -> tuple[dict[str, Any], str]:
@@ -55,9 +41,9 @@ def find_results(source: Source) -> tuple[dict[str, Any], str]:
             matches.append((results, max(tasks, key=len)))
     for results, name in matches:
         prefix = task.removesuffix(name).removesuffix("_")
-        arguments = str((results.get("config") or {}).get("model_args"))
+        given = str((results.get("config") or {}).get("model_args"))
         # Early versions overwrite results.json, which may then describe another LLM.
-        if prefix == re.sub("[/=]", "__", arguments) or (not prefix and len(matches) == 1):
+        if prefix == re.sub("[/=]", "__", given) or (not prefix and len(matches) == 1):
             return results, name
     if matches:
         return {}, matches[0][1]
@@ -65,24 +51,28 @@ def find_results(source: Source) -> tuple[dict[str, Any], str]:
     return {}, old[1] if old else task
 
 
-def _guess(source: Source, task: str) -> str:
+def _guess(source: Source, task: str, invented: Any) -> str:
     stem = re.sub(r"\.jsonl?$", "", source.path.name)
     if stem.startswith(tuple(f"{name}__" for name in _NAMED_BY)):
         return stem.removesuffix(f"_{task}").partition("__")[2].replace("__", "/")
-    return source.path.parent.name.replace("__", "/") or stem
+    folder = source.path.parent
+    return (folder.parent if folder.name == invented else folder).name.replace("__", "/") or stem
 
 
-def describe(source: Source, results: dict[str, Any], task: str) -> Run:
+def describe(source: Source, results: dict[str, Any], task: str, *, generated: bool) -> Run:
     config = results.get("config") or {}
-    arguments = _arguments(config.get("model_args"))
-    named = (arguments[name] for name in _NAMED_BY if arguments.get(name))
-    model = results.get("model_name") if results.get("model_source") != "dummy" else None
-    model = next(named, None) or model
-    revision = arguments.get("revision") or config.get("model_revision")
+    given = arguments(config.get("model_args"))
+    naming = next((name for name in _NAMED_BY if given.get(name)), "")
+    model = logged = results.get("model_name")
+    # With nothing to name the LLM by, the harness draws a name, and the same one every time.
+    if "model_args" in config and str(logged) not in map(str, given.values()):
+        model = None
+    model = given[naming] if naming else model
+    revision = given.get("revision") or config.get("model_revision")
     if model and revision and revision != "main":
         model = f"{model}@{revision}"
     run = Run(
-        str(model or _guess(source, task)),
+        str(model or _guess(source, task, logged)),
         task,
         "lm-eval",
         source.name,
@@ -92,34 +82,50 @@ def describe(source: Source, results: dict[str, Any], task: str) -> Run:
     )
     if not results:
         return run
-    adapted = arguments.get("peft") or arguments.get("delta")
-    run.identity = {
-        "sha": str(config.get("model_sha") or "")[:8] or None,
-        "dtype": str(config.get("model_dtype") or "").removeprefix("torch.") or None,
-        "base": arguments.get("pretrained") if adapted else None,
-        "thinking": str(arguments.get("enable_thinking", "")),
-        **{name: str(arguments.get(name) or "").removeprefix("False") for name in _WEIGHTS},
-    }
-    settings = task_settings(results, task)
+    hashes = {name: str(config.get(f"{name}_sha") or "")[:8] for name in ("model", "peft", "delta")}
+    dtype = config.get("model_dtype")
+    run.identity = measured(
+        sha=hashes["model"], adapter=hashes["peft"] or hashes["delta"], dtype=dtype
+    ) | measured(backend=config.get("model"))
+    if "model_args" in config:
+        known = (naming, "revision" if model else "", "dtype" if dtype else "")
+        run.identity["model_args"] = settings(given, *known)
+        decoding = settings(arguments(config.get("gen_kwargs")))
+        (run.identity if generated else run.task_settings)["gen_kwargs"] = decoding
+    own = task_config(results, task)
     run.protocol = {
-        "shots": (results.get("n-shot") or {}).get(task, settings.get("num_fewshot")),
+        "shots": (results.get("n-shot") or {}).get(task, own.get("num_fewshot")),
         "task_version": (results.get("versions") or {}).get(task),
     }
+    if own.get("generation_kwargs") and not config.get("gen_kwargs"):
+        run.task_settings["generation_kwargs"] = settings(own["generation_kwargs"], "until")
     if "chat_template" in results:  # an API applies its own, which is logged as ""
+        instruction = {"system_instruction": results.get("system_instruction") or ""}
+        run.task_settings["prompt"] = settings(instruction)
         run.protocol |= {
             "chat_template": results["chat_template"] is not None,
             "fewshot_as_multiturn": bool(results.get("fewshot_as_multiturn")),
-            "system_instruction": results.get("system_instruction") or "",
+            **instruction,
         }
     return run
 
 
-def task_settings(results: dict[str, Any], task: str) -> dict[str, Any]:
+def task_config(results: dict[str, Any], task: str) -> dict[str, Any]:
     return (results.get("configs") or {}).get(task) or {}
 
 
-def stated(results: dict[str, Any], task: str, metric: str | None, name: str) -> tuple[Any, Any]:
-    """The task's accuracy under one metric and filter, and the number of items behind it."""
-    scores = (results.get("results") or {}).get(task) or {}
-    size = ((results.get("n-samples") or {}).get(task) or {}).get("effective")
-    return scores.get(f"{metric},{name}"), size
+def metrics_of(results: dict[str, Any], task: str) -> dict[str, dict[str, Any]]:
+    """The task's metrics as it declares them, the headline first."""
+    return {str(m.get("metric")): m for m in task_config(results, task).get("metric_list") or ()}
+
+
+def totals(results: dict[str, Any], task: str, name: str) -> tuple[dict[str, Any], Any]:
+    """Under one filter, each metric that is a mean over the items; and their number."""
+    declared = metrics_of(results, task)
+    means = {
+        metric: value
+        for key, value in ((results.get("results") or {}).get(task) or {}).items()
+        if (metric := key.removesuffix(f",{name or 'none'}")) != key
+        and declared.get(metric, {}).get("aggregation", "mean") in ("mean", "nanmean")
+    }
+    return means, ((results.get("n-samples") or {}).get(task) or {}).get("effective")

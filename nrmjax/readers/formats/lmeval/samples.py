@@ -7,12 +7,16 @@ from typing import Any
 
 from nrmjax.data.errors import some
 from nrmjax.readers.context import Context
+from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.lmeval import runs
-from nrmjax.readers.formats.lmeval.tasks import Fields, is_scored, read_generated, read_scored
-from nrmjax.readers.record import (
-    Record,
-    Skip,
+from nrmjax.readers.formats.lmeval.tasks import (
+    Fields,
+    has_likelihoods,
+    read_generated,
+    read_likelihoods,
+    read_open,
 )
+from nrmjax.readers.record import GENERATED, Format, NotChoice, Record, Skip
 from nrmjax.text import jsonio
 from nrmjax.text.sources import Source
 
@@ -20,7 +24,9 @@ _NO_MATCH = ["[invalid]"]
 
 
 def is_sample(row: Any) -> bool:
-    return isinstance(row, dict) and "doc_id" in row and "filtered_resps" in row
+    """Whether this is the harness's record, and not that of lmms-eval, which logs an `input`."""
+    shared = isinstance(row, dict) and "doc_id" in row and "filtered_resps" in row
+    return shared and ("input" not in row or ("prompt_hash" in row and "arguments" in row))
 
 
 def read_samples(source: Source, context: Context) -> Iterator[Record]:
@@ -54,20 +60,33 @@ def _task(
 ) -> Iterator[Record]:
     if (first := next(rows, None)) is None:
         raise Skip("no records")
-    run = runs.describe(source, results, task)
-    settings = runs.task_settings(results, task)
-    scored = is_scored(first)
+    generated = not has_likelihoods(first)
+    run = runs.describe(source, results, task, generated=generated)
+    config = runs.task_config(results, task)
     # A task with one filter is read by it, whatever the user asks of the others.
-    several = not scored and (not settings or len(settings.get("filter_list") or ()) > 1)
-    wanted = context.filter if several else None
-    name, rows = _one_filter(source, first, rows, settings, wanted, context)
-    if scored:
-        delimiter = str(settings.get("target_delimiter", " "))
-        metric, records = read_scored(source, run, first, rows, delimiter, context)
-    else:
-        run.protocol["filter"] = name or None
-        metric, records = read_generated(source, run, first, rows, context)
-    run.stated = runs.stated(results, task, metric, name or "none")
+    several = generated and (not config or len(config.get("filter_list") or ()) > 1)
+    name, rows = _one_filter(
+        source, first, rows, config, context.filter if several else None, context
+    )
+    totals, size = runs.totals(results, task, name)
+    rows, again = itertools.tee(rows) if context.tasks == "all" else (rows, None)
+    try:
+        if generated:
+            run.protocol |= {"scoring": GENERATED, "filter": name or None}
+            metric, records = read_generated(source, run, first, rows, context)
+        else:
+            delimiter = str(config.get("target_delimiter", " "))
+            metric, records = read_likelihoods(source, run, first, rows, delimiter, context)
+    except NotChoice:
+        if again is None:
+            raise
+        declared = runs.metrics_of(results, task)
+        lower = [name for name, entry in declared.items() if entry.get("higher_is_better") is False]
+        run.stated = (None, size)
+        means = {name: mean for name, mean in totals.items() if type(first.get(name)) is not list}
+        answers = read_open(task, first, again, lower)
+        return graded.records(run, answers, context, list(declared), means)
+    run.stated = (totals.get(metric or ""), size)
     return records
 
 
@@ -113,3 +132,6 @@ def _one_filter(
                 context.account.warn(text, source.name)
 
     return chosen, kept()
+
+
+FORMAT = Format("lm-eval", is_sample, read_samples)

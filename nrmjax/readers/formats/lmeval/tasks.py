@@ -6,29 +6,34 @@ import json
 import math
 import operator
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import text_reader
+from nrmjax.readers.formats.documents import group_reader, text_reader
+from nrmjax.readers.formats.graded import Graded, read_reply
 from nrmjax.readers.formats.lmeval.keys import RULES, KeyEvidence, choose_rule
 from nrmjax.readers.record import (
-    GENERATED,
     LETTER_SCORES,
+    NO_KEY,
     TEXT_SCORES,
     Item,
+    NotChoice,
     Record,
     Run,
-    Skip,
     verdict,
 )
 from nrmjax.text import labels
-from nrmjax.text.replies import by_text
+from nrmjax.text.replies import by_text, is_unfinished
 from nrmjax.text.sources import Source
 
 Fields = dict[str, Any]
+
+_NOT_METRICS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter")
+_WORD = re.compile(r"\w{3,}")
 
 
 def _requests(row: Fields) -> Sequence[Any]:
@@ -48,7 +53,7 @@ def _context(request: Any) -> Any:
     return request["arg_0" if type(request) is dict else 0]
 
 
-def is_scored(row: Fields) -> bool:
+def has_likelihoods(row: Fields) -> bool:
     """Whether a record holds log-likelihoods of continuations, and not generated text."""
     response = row["filtered_resps"][0]
     if not (isinstance(response, list) and len(response) == 2):
@@ -56,6 +61,24 @@ def is_scored(row: Fields) -> bool:
     request = _requests(row)[0]
     _, *rest = request.values() if type(request) is dict else request
     return str(response[1]) in ("True", "False") and bool(rest) and isinstance(rest[0], str)
+
+
+def _check_prompt(
+    run: Run, row: Fields, question: str | None, prompt: str, context: Context
+) -> None:
+    """Warn of a prompt that asks another item's question. Templates may reword a little."""
+    if not question or question[-24:] in prompt[-len(question) - 400 :] or len(prompt) < 24:
+        return
+    texts = (text for text in row["doc"].values() if type(text) is str and len(text) >= 20)
+    if any(text[:24] in prompt or text[-24:] in prompt for text in texts):
+        return
+    words = _WORD.findall(question)
+    if 2 * sum(word in prompt for word in words) < len(words) > 2:
+        text = (
+            "Prompts lack their item's question, so the answers may be to other questions. "
+            "Run again without --cache_requests"
+        )
+        context.account.tally(text, run.source, f"item {row['doc_id']}")
 
 
 def _candidates(row: Fields) -> tuple[Sequence[Any], list[str], list[float]]:
@@ -95,7 +118,7 @@ def _settle(
     return choose_rule(evidence(), context.count_from), itertools.chain(again(), rows)
 
 
-def read_scored(
+def read_likelihoods(
     source: Source,
     run: Run,
     first: Fields,
@@ -106,11 +129,11 @@ def read_scored(
     requests, endings, _ = _candidates(first)
     task = str(run.benchmark)
     if len(endings) < 2:
-        raise Skip("not multiple choice: one continuation per item")
+        raise NotChoice("one continuation per item")
     if "mc2" in task or (isinstance(first.get("acc"), float) and 0 < first["acc"] < 1):
-        raise Skip("not single-key multiple choice: several options are right")
+        raise NotChoice("several options are right")
     in_context = len(set(endings)) == 1 and len(set(map(_context, requests))) > 1  # winogrande
-    text_of = text_reader(first.get("doc"))
+    text_of, groups_of = text_reader(first.get("doc")), group_reader(first.get("doc"))
     metrics = [name for name in ("acc", "acc_norm") if name in first]
 
     def target(row: Fields) -> Any:
@@ -135,7 +158,9 @@ def read_scored(
     run.protocol["reading"] = "normalized" if normalize else "raw"
 
     def item_of(row: Fields, requests: Sequence[Any], endings: list[str]) -> Item:
-        question, options = text_of(row.get("doc"), prompt := _context(requests[0]))
+        question, options = text_of(doc := row.get("doc"), prompt := _context(requests[0]))
+        if not in_context:
+            _check_prompt(run, row, question, prompt, context)
         if in_context and not (options and len(options) == len(endings)):
             contexts = list(map(_context, requests))
             shared = len(os.path.commonprefix(contexts))  # noqa: RUF071
@@ -147,7 +172,8 @@ def read_scored(
             options = _shown(prompt, len(endings))
         key, doc_id = key_of(target(row), endings), row["doc_id"]
         name = sys.intern(str(doc_id))  # ids restart in every task
-        return Item(task, name, key, len(endings), lettered, question, options, task, doc_id)
+        text = (question, options, task, doc_id, None, *groups_of(doc))
+        return Item(task, name, key, len(endings), lettered, *text)
 
     def records() -> Iterator[Record]:
         for row in rows:
@@ -160,9 +186,9 @@ def read_scored(
     return metric, records()
 
 
-def _prompt(given: Any) -> str:
+def _first_prompt(row: Fields) -> str:
     """A prompt's text. For chat APIs it is a list that holds the messages as JSON."""
-    if isinstance(given, str):
+    if isinstance(given := _context(_requests(row)[0]), str):
         return given
     try:
         return "\n".join(str(message["content"]) for message in json.loads(given[0]))
@@ -181,11 +207,10 @@ def read_generated(
 ) -> tuple[str | None, Iterator[Record]]:
     task, text_of = str(run.benchmark), text_reader(first.get("doc"))
     metric = next((name for name in ("exact_match", "acc", "em") if name in first), None)
-    run.protocol["scoring"] = GENERATED
+    groups_of = group_reader(first.get("doc"))
 
     def content(row: Fields) -> tuple[str | None, tuple[str, ...] | None, Sequence[str]]:
-        prompt = _prompt(_context(_requests(row)[0]))
-        question, options = text_of(row.get("doc"), prompt)
+        question, options = text_of(row.get("doc"), prompt := _first_prompt(row))
         lettered = labels.letter(str(row["target"])) is not None
         if options is None and lettered:
             options = _shown(prompt)
@@ -208,11 +233,42 @@ def read_generated(
         for row in rows:
             question, options, slots = content(row)
             key, doc_id = RULES[rule](row["target"], slots), row["doc_id"]
-            item = Item(task, str(doc_id), key, len(slots), True, question, options, task, doc_id)
+            text = (question, options, task, doc_id, None, *groups_of(row.get("doc")))
+            item = Item(task, str(doc_id), key, len(slots), True, *text)
+            _check_prompt(run, row, question, _first_prompt(row), context)
             replies = row["filtered_resps"][0]
             replies = (replies or [""]) if isinstance(replies, list) else [replies]
             stated = verdict(row.get(metric)) if len(replies) == 1 else math.nan  # type: ignore[arg-type]
-            for reply in replies:
-                yield Record(run, item, choice_of(str(reply), slots), (), stated)
+            whole = _whole_replies(row, len(replies))
+            for reply, raw in zip(replies, whole, strict=True):
+                if is_unfinished(raw):
+                    run.stated = (None, run.stated[1])
+                    yield Record(run, item, read_reply(run, item, context, raw)[0])
+                    continue
+                if (choice := choice_of(str(reply), slots)) == UNPARSED:
+                    run.keep_unparsed(raw or str(reply))
+                yield Record(run, item, choice, (), stated)
 
     return metric, records()
+
+
+def _whole_replies(row: Fields, n: int) -> list[str]:
+    """The replies behind `n` filtered ones; empty where a filter has voted among several."""
+    given = (row.get("resps") or [[]])[0]
+    return list(map(str, given)) if isinstance(given, list) and len(given) == n else [""] * n
+
+
+def read_open(
+    task: str, first: Fields, rows: Iterator[Fields], ignored: Sequence[str]
+) -> Iterator[Graded]:
+    """A task that is not multiple choice, with all of its metrics but the `ignored`."""
+    text_of, groups_of = text_reader(first.get("doc")), group_reader(first.get("doc"))
+    for row in rows:
+        doc, doc_id = row.get("doc"), row["doc_id"]
+        text = (*text_of(doc, _first_prompt(row)), task, doc_id, None, *groups_of(doc))
+        names = row.get("metrics") or (
+            name for name in row if name not in _NOT_METRICS and not name.endswith("_hash")
+        )
+        metrics = {name: row.get(name) for name in names if name not in ignored}
+        cut = is_unfinished(_whole_replies(row, 1)[0])
+        yield Graded(Item(task, str(doc_id), NO_KEY, 0, False, *text), metrics, cut=cut)

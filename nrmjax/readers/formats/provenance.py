@@ -1,0 +1,67 @@
+"""When a run was made, and with which of the settings that could change its answers."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from nrmjax.data.content import digest
+
+STAMP = re.compile(r"\d{4}-\d\d-\d\d[T _]\d\d[-:_]\d\d[-:_]\d\d(?:\.\d+)?")
+_COMPACT_STAMP = re.compile(r"\d{8}_\d{4,6}")
+
+# A list of the settings that matter would always be short of one, so these are those that do not.
+_HARMLESS = re.compile(
+    r"""(?x)
+    (max_)?batch(_sizes?)? | max_num_(seqs|batched_tokens) | continuous_batching  # throughput
+    | .*(concurren|connections|workers|threads|retr(y|ies)|timeout).* | is_async | stream
+    | devices?(_map)? | gpus | .*parallel(_size|ize)? | [td]p_(size|plan)  # placement
+    | .*(memory|mem_fraction|mem_usage|offload).* | swap_space | distributed_executor_backend
+    | enforce_eager | compile | max_lora_rank
+    | (use_|logits_|response_)?cache(_dir|_prompt|_folder)? | download_dir | local_files_only
+    | enable_prefix_caching | (output|log)_(dir|path) | verbose | disable_log_.* | metadata
+    | (.*_)?seed | n | num_choices | (top_|prompt_)?log_?probs  # more samples of the same LLM
+    | trust_remote_code | verify_certificate | ca_cert_path
+    | (hf_|auth_|use_auth_|access_|api_)?token | .*(api_?key|secret|password|headers?).*  # private
+    """
+)
+_UNSET = ("", "None", "auto", "main", "[]")
+_OFF_UNLESS_SET = ("load_in_", "autogptq", "gptqmodel", "truncat")
+_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@|\?.*")
+_LONGEST = 60
+
+
+def time_in(text: str) -> str:
+    """The digits of a timestamp, which sort alike whatever the separators."""
+    found = STAMP.search(text) or _COMPACT_STAMP.search(text)
+    return re.sub(r"\D", "", found[0]) if found else ""
+
+
+def arguments(given: Any) -> dict[str, Any]:
+    """Settings that a harness logs as a mapping, or as its command line's `a=1,b=2`."""
+    if isinstance(given, dict):
+        return given
+    pairs = (part.partition("=") for part in str(given or "").split(","))
+    return {name.strip(): value.strip() for name, _, value in pairs if value}
+
+
+def settings(given: Mapping[str, Any] | None, *named: str) -> dict[str, str]:
+    """Those that could change an answer, flat and fit to show, less the ones `named`."""
+    found: dict[str, str] = {}
+    for name, value in (given or {}).items():
+        if name in named or _HARMLESS.fullmatch(str(name).lower()):
+            continue
+        if isinstance(value, dict):
+            found |= {f"{name}.{inner}": text for inner, text in settings(value).items()}
+            continue
+        text = re.sub(r"\A(-?\d+)\.0\Z", r"\1", str(value).removeprefix("torch."))
+        text = text.capitalize() if text in ("true", "false") else text
+        if text in _UNSET or (text == "False" and name.startswith(_OFF_UNLESS_SET)):
+            continue
+        text = _CREDENTIALS.sub("", text) if text.startswith("http") else text
+        found[name] = text if len(text) <= _LONGEST and text.isprintable() else digest([text])[:8]
+    return found
+
+
+def measured(**facts: Any) -> dict[str, dict[str, str]]:
+    """What a tool found out about the weights, for `Run.identity`. Unknown facts split nothing."""
+    return {name: settings({name: value}) for name, value in facts.items() if value}
