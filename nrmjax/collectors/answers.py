@@ -1,11 +1,17 @@
 """What one reply says: the first token's probabilities, or generated text."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from nrmjax.collectors.prompts import Prompt
+from nrmjax.data.responses import UNPARSED
+from nrmjax.text import labels
 from nrmjax.text.completions import MOST_MASS, mean_bound, measured, option_mass
+from nrmjax.text.replies import by_text, choice_of_text
+
+_LISTED = re.compile(r"[\s*(]*[A-Z]([.):]|$)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,12 +23,32 @@ class Answer:
         bound: The most probability that the options outside the top-k can have, on average.
         text: What was generated, in choices mode.
         served: The name that the server gave its LLM.
+        provider: Who ran that LLM, where a gateway chooses.
+        cut: Whether `text` was stopped before the LLM ended it.
+        prompt_tokens: The prompt's length, as the server counted it.
     """
 
     mass: list[float | None] | None = None
     bound: float | None = None
     text: str | None = None
     served: str | None = None
+    provider: str | None = None
+    cut: bool = False
+    prompt_tokens: int | None = None
+
+    def choice(self, options: Sequence[str]) -> int:
+        """The option that `text` names.
+
+        A cut reply may be reasoning that names options on its way. It counts only if its first
+        line is an option and nothing else, and does not open a list of them.
+        """
+        text = self.text or ""
+        if self.cut:
+            text, _, rest = text.strip().partition("\n")
+            alone = labels.label(text.strip()) or by_text(text, options) != UNPARSED
+            if not alone or _LISTED.match(rest) or "</think>" in rest:
+                return UNPARSED
+        return choice_of_text(text, len(options), options)
 
 
 class NoAnswerError(Exception):
@@ -37,8 +63,11 @@ class Backend(Protocol):
 
     settings: dict[str, Any]
 
-    def ask(self, prompts: Sequence[Prompt], deliver: Deliver) -> None:
-        """Call `deliver` once for each prompt, as soon as its reply is in, from any thread."""
+    def ask(self, prompts: Sequence[Prompt], deliver: Deliver, resumed: bool) -> None:
+        """Call `deliver` once for each prompt, as soon as its reply is in, from any thread.
+
+        `resumed` says that other questions of this collection have their answers.
+        """
         ...
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from nrmjax.collectors.answers import Answer
 from nrmjax.collectors.questions import Question
 from nrmjax.data.responses import MISSING, UNPARSED, Responses
-from nrmjax.text.replies import choice_of_text
 
 
 def assemble(
@@ -27,7 +26,7 @@ def assemble(
         if answer is None:
             continue
         if answer.mass is None:
-            choice[0, i] = choice_of_text(answer.text or "", n, question.options)
+            choice[0, i] = answer.choice(question.options)
             continue
         mass = np.array([p or 0.0 for p in answer.mass])
         letter_mass[0, i] = min(mass.sum(), 1.0)
@@ -38,6 +37,8 @@ def assemble(
         unreported[0, i, :n] = [p is None for p in answer.mass]
         bound[0, i] = np.nan if answer.bound is None else answer.bound
     benchmarks = [question.benchmark for question in questions]
+    if providers := {answer.provider for answer in answers if answer and answer.provider}:
+        protocol = {**protocol, "provider": ", ".join(sorted(providers))}
     return Responses.from_arrays(
         models=[name],
         items=[question.item for question in questions],

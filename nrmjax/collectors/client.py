@@ -23,14 +23,24 @@ MAX_BACKOFF = 30.0
 MAX_WAIT = 120.0
 MAX_REPLY_BYTES = 20_000_000
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+KEY_ADVICE = f"Put a valid key in {DEFAULT_KEY_VARIABLE}, or name its variable with --api-key-env."
+_RETRY_DELAY = re.compile(rb'retryDelay[\\":\s]+(\d+(?:\.\d+)?)s')  # Gemini's, perhaps quoted
 
 
 class EndpointError(ConnectionError):
     """The endpoint cannot be used for now."""
 
 
+class ExhaustedError(EndpointError):
+    """A request has no tries left. The endpoint may be at fault, or this request."""
+
+
 class RejectedError(Exception):
     """The endpoint refused the content of one request."""
+
+    def __init__(self, problem: str, status: int) -> None:
+        super().__init__(problem)
+        self.status = status
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -40,8 +50,10 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def retry_after(headers: Message) -> float | None:
+def retry_after(headers: Message, body: bytes = b"") -> float | None:
     """The seconds that the server asks us to wait, if it says."""
+    if delay := _RETRY_DELAY.search(body):
+        return float(delay[1])
     for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
         try:
             if math.isfinite(seconds := float(headers.get(name, "")) * unit):
@@ -50,6 +62,39 @@ def retry_after(headers: Message) -> float | None:
             continue
     date = email.utils.parsedate_tz(headers.get("retry-after", ""))
     return None if date is None else max(email.utils.mktime_tz(date) - time.time(), 0.0)
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _fault(reply: Any) -> tuple[int, Any] | None:
+    """The status and the error that a reply's body holds in place of a completion."""
+    match reply:
+        case {"choices": [{"error": error}, *_]} if error:
+            return 502, error  # the provider failed midway
+        case {"choices": [{"finish_reason": "error"}, *_]}:
+            return 502, "the provider failed"
+        case {"choices": [_, *_]}:
+            return None
+        case {"error": error} | [{"error": error}, *_] if error:
+            code = str(error.get("code")) if isinstance(error, dict) else ""
+            return int(code) if re.fullmatch("[45][0-9][0-9]", code) else 502, error
+    return None if isinstance(reply, dict) else (502, None)
+
+
+def _message(error: Any) -> str:
+    """An error's words, with those of the provider that a gateway passes on."""
+    match error:
+        case {"metadata": {"raw": raw}} if raw:
+            inner = _fault(_parse(raw) if isinstance(raw, str) else raw)
+            return f"{error.get('message', '')}: {_message((inner and inner[1]) or raw)}"
+        case {"message": message}:
+            return str(message)
+    return str(error)
 
 
 def _read_key(variable: str | None) -> str:
@@ -117,11 +162,9 @@ class Client:
             while (pause := self._not_before - time.monotonic()) > 0 and not self.stop.is_set():
                 self.stop.wait(pause)
             if self.stop.is_set():
-                raise EndpointError("stopped")
+                raise KeyboardInterrupt
             try:
-                return self._send(body)
-            except urllib.error.HTTPError as error:
-                problem, wait = self._judge(error), retry_after(error.headers)
+                status, headers, raw = self._send(body)
             except (OSError, http.client.HTTPException, ValueError) as error:
                 cause = getattr(error, "reason", None) if isinstance(error, OSError) else None
                 problem, wait = self.redact(str(cause or error)), None
@@ -130,10 +173,23 @@ class Client:
                         f"{self.name}: cannot connect ({problem}). Check the URL, and that the "
                         "server is running."
                     ) from None
+            else:
+                fault = _fault(reply := _parse(raw))
+                if status < 300 and fault is None:
+                    return reply
+                inner, error = fault or (status, None)
+                words = self._excerpt(_message(error) if error else raw.decode(errors="replace"))
+                problem = f"HTTP {status}: {words}"
+                if status < 300:
+                    status, problem = inner, f"the reply is not a completion: {words}"
+                wait = retry_after(headers, raw)
+                if wait is None and (status == 402 or b"insufficient_quota" in raw):
+                    raise EndpointError(f"{self.name}: the quota is spent ({problem}). Add credit.")
+                self._raise_unless_passing(status, headers.get("x-should-retry"), problem)
             if wait is not None and wait > MAX_WAIT:
                 raise EndpointError(f"{self.name} asks for a wait of {wait:,.0f} s ({problem}).")
             if attempt >= self._retries:
-                raise EndpointError(f"{self.name} failed {attempt + 1} times ({problem}).")
+                raise ExhaustedError(f"{self.name} failed {attempt + 1} times ({problem}).")
             if wait:
                 self._not_before = max(self._not_before, time.monotonic() + wait)
             else:
@@ -144,60 +200,40 @@ class Client:
         longest = min(FIRST_BACKOFF * 2 ** min(attempt, 20), MAX_BACKOFF)
         self.stop.wait(longest * random.SystemRandom().uniform(0.75, 1))
 
-    def _send(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _send(self, body: dict[str, Any]) -> tuple[int, Message, bytes]:
         headers = {"Content-Type": "application/json", "User-Agent": "nrmjax"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
         request = urllib.request.Request(self._url, json.dumps(body).encode(), headers)
-        with self._opener.open(request, timeout=self._timeout) as response:
-            self._reached = True
-            raw = response.read(MAX_REPLY_BYTES)
         try:
-            reply = json.loads(raw)
-        except (ValueError, RecursionError):
-            reply = None
-        if not isinstance(reply, dict) or (reply.get("error") and not reply.get("choices")):
-            raise ValueError(f"the reply is not a completion: {self._excerpt(raw)}")
-        return reply
-
-    def _excerpt(self, raw: bytes) -> str:
-        text = raw.decode(errors="replace")
-        try:
-            error = json.loads(text)["error"]
-            text = str(error.get("message", error) if isinstance(error, dict) else error)
-        except (ValueError, KeyError, TypeError, RecursionError):
-            pass
-        return " ".join(self.redact(text).split())[:300]
-
-    def _judge(self, error: urllib.error.HTTPError) -> str:
-        """Describe a status worth retrying; raise for any other."""
+            response = self._opener.open(request, timeout=self._timeout)
+        except urllib.error.HTTPError as error:
+            response = error
         self._reached = True
-        with error:
-            try:
-                raw = error.read(MAX_REPLY_BYTES)
-            except (OSError, http.client.HTTPException):
-                raw = b""
-        status, advice = error.code, error.headers.get("x-should-retry")
-        problem = f"HTTP {status}: {self._excerpt(raw)}"
-        if b"insufficient_quota" in raw or status == 402:
-            raise EndpointError(f"{self.name}: the quota is spent ({problem}). Add credit.")
-        if advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500)):
-            return problem
-        if status in (400, 413, 422):
-            raise RejectedError(problem)
-        if status in (401, 403):
-            # Servers echo part of a wrong key, so their message is left out.
-            raise InputError(
-                f"{self.name}: access refused (HTTP {status}). Put a valid key in "
-                f"{DEFAULT_KEY_VARIABLE}, or name its variable with --api-key-env."
-            ) from None
+        with response:
+            return response.status or 0, response.headers, response.read(MAX_REPLY_BYTES)
+
+    def _excerpt(self, text: str) -> str:
+        """Servers echo the ends of a key, so words that hold either are hidden too."""
+        ends = (self._key[:6], self._key[-4:]) if len(self._key) > 11 else ()
+        words = self.redact(text).split()
+        return " ".join("[hidden]" if any(e in w for e in ends) else w for w in words)[:400]
+
+    def _raise_unless_passing(self, status: int, advice: str | None, problem: str) -> None:
+        passing = status in (402, 408, 409, 429) or status >= 500
+        if advice == "true" or (passing and advice != "false"):
+            return
+        if status in (400, 403, 413, 422, 451):
+            raise RejectedError(problem, status)
+        if status == 401:  # its message is about the key, and may quote it in any form
+            raise InputError(f"{self.name}: access refused (HTTP 401). {KEY_ADVICE}")
         if status < 400:
             raise InputError(
                 f"{self.name} redirects (HTTP {status}), which is not followed. Give the final URL."
-            ) from None
+            )
         if status in (404, 405):
             raise InputError(
                 f"{self.name}: {problem}. Check the model's name and the URL, which usually ends "
                 "in /v1."
-            ) from None
-        raise EndpointError(f"{self.name}: {problem}.") from None
+            )
+        raise ExhaustedError(f"{self.name}: {problem}.")

@@ -1,6 +1,7 @@
 """`collect`: put questions to an LLM and return its answers."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -17,12 +18,13 @@ from nrmjax.collectors.local import DTYPES, LocalModel
 from nrmjax.collectors.questions import Question, read_questions, restrict
 from nrmjax.collectors.session import AdaptiveTest, Session
 from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import PathLike
+from nrmjax.data.files import PathLike, ledger
 from nrmjax.data.progress import progress_bar
-from nrmjax.data.responses import UNPARSED, Responses
+from nrmjax.data.responses import UNPARSED, Responses, load_archive
 from nrmjax.text.completions import option_of_token
 
 _SCORING = {"logprobs": "letter", "choices": "generated"}
+_SMALLEST_CONTEXT = 500  # shorter prompts often tie by chance
 
 
 def collect(
@@ -96,6 +98,18 @@ def collect(
     _at_least(1, max_tokens=max_tokens, batch_size=batch_size, concurrency=concurrency)
     _at_least(2, top_k=top_k)
     _at_least(0, retries=retries)
+    local, generates = url is None, mode == "choices"
+    requests = {"api_key_env": api_key_env, "extra_body": extra_body or None, "top_k": top_k}
+    requests |= {"concurrency": concurrency, "retries": retries, "timeout": timeout}
+    for unused, where, given in (
+        (local, "endpoints, with a --url", requests),
+        (not local, "local models", {"batch_size": batch_size, "device": device, "dtype": dtype}),
+        (generates, "logprobs mode", {"spelling": spelling, "top_k": top_k}),
+        (not generates, "choices mode", {"max_tokens": max_tokens}),
+    ):
+        for setting, value in given.items():
+            if unused and value != (collect.__kwdefaults__ or {})[setting]:
+                raise InputError(f"{setting} is only for {where}. Leave it out.")
     offered = read_questions(
         questions, benchmark=benchmark, split=split, subset=subset, key_format=key_format
     )
@@ -104,11 +118,9 @@ def collect(
     name = name or model
     available = assemble(name, offered, [None] * len(offered), {})  # fails before anything is paid
 
-    length = max_tokens if mode == "choices" else None
+    length = max_tokens if generates else None
     backend: Backend
     if url is None:
-        if api_key_env or extra_body:
-            raise InputError("An API key and an extra body are for endpoints. Give the --url.")
         backend = LocalModel(
             model,
             chat=chat,
@@ -119,8 +131,6 @@ def collect(
             dtype=dtype,
         )
     else:
-        if device or dtype:
-            raise InputError("A device and a dtype are for local models. Leave them out.")
         route = ROUTES["completions" if chat is False else "chat"]
         backend = Endpoint(
             Client(url, route, api_key_env=api_key_env, retries=retries, timeout=timeout),
@@ -140,6 +150,8 @@ def collect(
     protocol |= {"tool": "nrmjax", "shots": 0}
 
     with open_journal(output, settings) as journal, progress_bar(progress) as tick:
+        if output is not None:
+            _check_replaceable(Path(output), available, resumed=bool(journal))
         session = Session(backend, journal, template, tick)
         try:
             if adaptive is None:
@@ -163,7 +175,32 @@ def collect(
             "delete that file and run again."
         )
     _warn_of_doubts(data, answers, session.failures)
+    _warn_of_a_ceiling(asked, answers)
     return data
+
+
+def _check_replaceable(output: Path, new: Responses, *, resumed: bool) -> None:
+    """Refuse to replace answers that neither this run nor its journal can give again."""
+    ledger().check(output)
+    if not output.is_file() or not output.stat().st_size:
+        return
+    fix = "Choose another output, or delete that file."
+    try:
+        old = load_archive(output)
+    except InputError as error:
+        raise InputError(f"{output} exists, and is not replaced. {fix} ({error})") from None
+    if others := sorted(set(old.models) - set(new.models)):
+        raise InputError(
+            f"{output} holds the answers of {some(others)}, and is not replaced. {fix} "
+            "`nrmjax convert` joins archives."
+        )
+    had, asks = (set(zip(d.benchmark, d.items, strict=True)) for d in (old, new))
+    collected = resumed and all(run.get("tool") == "nrmjax" for run in old.runs)
+    if had - asks and not collected:
+        raise InputError(
+            f"{output} holds {len(had - asks):,} items that this run does not ask, and is not "
+            f"replaced. {fix}"
+        )
 
 
 def _adapt(
@@ -217,8 +254,14 @@ def _warn_of_doubts(
             f"{answers.count(None):,} of {data.n_items:,} questions got no answer and are missing "
             f"(first: {failures[0]}). Running again asks them again."
         )
-    if unparsed := int((data.choice == UNPARSED).sum()):
-        warn(f"{unparsed:,} of {data.n_items:,} replies name no option: counted as unparsed.")
+    unparsed = [a for a, k in zip(answers, data.choice[0], strict=True) if a and k == UNPARSED]
+    if cut := sum(answer.cut for answer in unparsed):
+        warn(
+            f"{cut:,} of {data.n_items:,} replies were cut off: counted as unparsed. Raise "
+            "--max-tokens, with another output."
+        )
+    if vague := len(unparsed) - cut:
+        warn(f"{vague:,} of {data.n_items:,} replies name no option: counted as unparsed.")
     if data.letter_mass is not None and (mass := float(np.nanmean(data.letter_mass))) < 0.5:
         warn(
             f"The letters hold only {mass:.1%} of the first token on average, so their "
@@ -227,3 +270,25 @@ def _warn_of_doubts(
     served = {answer.served for answer in answers if answer and answer.served}
     if len(served) > 1:
         warn(f"The replies come from several LLMs: {some(sorted(served))}. Pin one by its name.")
+    providers = Counter(answer.provider for answer in answers if answer and answer.provider)
+    if len(providers) > 1:
+        warn(
+            "The replies come from several providers, whose weights may differ: "
+            f"{', '.join(f'{n:,} from {name!r}' for name, n in providers.most_common())}. "
+            "Pin one with --extra-body."
+        )
+
+
+def _warn_of_a_ceiling(asked: Sequence[Question], answers: Sequence[Answer | None]) -> None:
+    """Truncation that is too slight to prove on one prompt gives the longest ones one count."""
+    lengths = defaultdict(list)
+    for question, answer in zip(asked, answers, strict=True):
+        if answer and answer.prompt_tokens:
+            lengths[answer.prompt_tokens].append(len(question.text + "".join(question.options)))
+    most = max(lengths, default=0)
+    if len(lengths) > 1 and most >= _SMALLEST_CONTEXT and len(set(lengths[most])) >= 3:
+        warn(
+            f"The server counted exactly {most:,} tokens in the {len(lengths[most]):,} longest "
+            "prompts, so it may have truncated them. Raise its context length, and collect again "
+            "with another output."
+        )

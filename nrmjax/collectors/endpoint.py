@@ -3,23 +3,35 @@
 import dataclasses
 import hashlib
 import json
+import re
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError, from_top_tokens
-from nrmjax.collectors.client import Client, EndpointError, RejectedError
-from nrmjax.collectors.prompts import Prompt
+from nrmjax.collectors.client import (
+    KEY_ADVICE,
+    Client,
+    EndpointError,
+    ExhaustedError,
+    RejectedError,
+)
+from nrmjax.collectors.prompts import PROBE, Prompt
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import UNPARSED
+from nrmjax.data.stopping import cleanup
 from nrmjax.text.completions import SENTINEL, text_of, tokens_of
-from nrmjax.text.replies import choice_of_text
 
 ROUTES = {"chat": "chat/completions", "completions": "completions"}
 MIN_PROBE_MASS = 0.01
 MAX_FAILURES_IN_A_ROW = 10
+SECONDS_FOR_REPLIES_IN_FLIGHT = 3
 _TRIES_FOR_LOGPROBS = 3
+_WORD = re.compile(
+    r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+"
+)  # Chinese and Japanese have no spaces
 _OURS = {"model", "messages", "prompt", "stream", "n", "echo", "logprobs", "top_logprobs"}
 _USE_CHOICES = "Or collect choices alone with --mode choices."
 
@@ -44,10 +56,11 @@ class Endpoint:
         if clash := _OURS.intersection(extra_body):
             raise InputError(f"The extra body sets {some(clash)}, which collect sets. Remove it.")
         self._client, self._chat, self._spelling = client, chat, spelling
-        self._probe: Prompt | None = probe
+        self._probe = probe
+        self._trial: Answer | None = None
         self._concurrency, self._top_k = concurrency, top_k
         self._generates = max_tokens is not None
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, self._any_answer = 0, False
         self._body: dict[str, Any] = {
             "model": model,
             "max_tokens": max_tokens or 1,
@@ -64,47 +77,74 @@ class Endpoint:
             "extra_body_hash": _digest(extra_body) if extra_body else None,
         }
 
-    def ask(self, prompts: Sequence[Prompt], deliver: Deliver) -> None:
-        if self._probe is not None:
-            self._check(self._probe)
-            self._probe = None
-        waiting, lock, stop = iter(prompts), threading.Lock(), self._client.stop
-        errors = []
+    def ask(self, prompts: Sequence[Prompt], deliver: Deliver, resumed: bool) -> None:
+        if self._trial is None:
+            self._in_threads(self._check, 1)
+        self._any_answer |= resumed
+        waiting, lock = deque(prompts), threading.Lock()
 
         def work() -> None:
-            try:
-                while not stop.is_set():
-                    with lock:
-                        prompt = next(waiting, None)
-                    if prompt is None:
+            while True:
+                with lock:
+                    if not waiting:
                         return
-                    result = self._answer(prompt)
-                    deliver(prompt, result)
-                    with lock:
-                        self._count(result)
+                    # Bad questions come in runs, so a run of failures tries the far end.
+                    far = self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW // 2
+                    prompt = waiting.pop() if far else waiting.popleft()
+                result = self._answer(prompt)
+                deliver(prompt, result)
+                with lock:
+                    self._count(result)
+
+        self._in_threads(work, min(self._concurrency, len(prompts)))
+
+    def _in_threads(self, work: Callable[[], None], count: int) -> None:
+        """Run `work` on threads. This one only waits, briefly, as Ctrl-C needs on Windows."""
+        errors: list[BaseException] = []
+        running = [Future[None]() for _ in range(count)]
+
+        def guarded(done: Future[None]) -> None:
+            try:
+                work()
             except BaseException as error:
                 errors.append(error)
-                stop.set()
+                self._client.stop.set()
+            done.set_result(None)
 
-        # Leaving the block waits for requests in flight: they are paid for, so they are kept.
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            try:
-                workers = [pool.submit(work) for _ in range(min(self._concurrency, len(prompts)))]
-                for worker in workers:
-                    worker.result()
-            except BaseException:
-                stop.set()
-                raise
+        def keep_replies_in_flight() -> None:
+            if not all(done.done() for done in running):
+                self._client.stop.set()
+                wait(running, SECONDS_FOR_REPLIES_IN_FLIGHT)
+
+        with cleanup(keep_replies_in_flight):
+            for done in running:  # a pool's threads would hold up the exit
+                threading.Thread(target=guarded, args=[done], daemon=True).start()
+            while wait(running, 0.1).not_done:
+                pass
         if errors:
             raise errors[0]
 
     def _count(self, result: Answer | NoAnswerError) -> None:
-        self._failures_in_a_row = 0 if isinstance(result, Answer) else self._failures_in_a_row + 1
-        if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+        if isinstance(result, Answer):
+            self._failures_in_a_row, self._any_answer = 0, True
+            return
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row < MAX_FAILURES_IN_A_ROW:
+            return
+        if not (self._any_answer and self._still_works()):
             raise EndpointError(
                 f"{self._client.name}: {self._failures_in_a_row} questions in a row got no answer "
                 f"({result})."
             )
+        self._failures_in_a_row = 0
+
+    def _still_works(self) -> bool:
+        """Whether the trial question is answered again, which puts a fault on the question."""
+        try:
+            self._read(self._post(self._probe), self._probe)
+        except (ExhaustedError, RejectedError, NoAnswerError):
+            return False
+        return True
 
     def _post(self, prompt: Prompt) -> dict[str, Any]:
         body = dict(self._body)
@@ -119,21 +159,46 @@ class Endpoint:
 
     def _read(self, reply: dict[str, Any], prompt: Prompt) -> Answer:
         if self._generates:
-            answer = Answer(text=self._client.redact(_text(reply)))
+            text = self._client.redact(_text(reply))
+            reason = reply["choices"][0].get("finish_reason")
+            answer = Answer(text=text, cut=reason in ("length", "content_filter"))
         else:
             top = _top_tokens(reply)
             answer = from_top_tokens(top, prompt.n_options, self._top_k, self._spelling)
-        served = reply.get("model")
-        served = self._client.redact(served) if isinstance(served, str) else None
-        return dataclasses.replace(answer, served=served)
+        served, provider = (
+            self._client.redact(name) if isinstance(name, str) else None
+            for name in (reply.get("model"), reply.get("provider"))
+        )
+        usage = reply.get("usage")
+        tokens = usage.get("prompt_tokens") if isinstance(usage, dict) else None
+        tokens = tokens if isinstance(tokens, int) else None
+        return dataclasses.replace(answer, served=served, provider=provider, prompt_tokens=tokens)
+
+    def _unless_truncated(self, answer: Answer, prompt: Prompt) -> Answer | NoAnswerError:
+        """A text has no fewer tokens than words, so a lower count shows that the server cut it.
+
+        The trial question shows whether the server's counts are real.
+        """
+        trial, read = self._trial and self._trial.prompt_tokens, answer.prompt_tokens
+        words = len(_WORD.findall(prompt.text))
+        if trial and read and len(_WORD.findall(self._probe.text)) <= trial < read < words:
+            return NoAnswerError(
+                f"the server truncated a prompt of {words:,} words to {read:,} tokens; raise its "
+                "context length"
+            )
+        return answer
 
     def _answer(self, prompt: Prompt) -> Answer | NoAnswerError:
         attempt = 0
         while True:
             try:
-                return self._read(self._post(prompt), prompt)
+                return self._unless_truncated(self._read(self._post(prompt), prompt), prompt)
             except RejectedError as error:
                 return NoAnswerError(str(error))
+            except ExhaustedError as error:
+                if not self._still_works():
+                    raise
+                return NoAnswerError(str(error).removesuffix("."))
             except NoAnswerError as error:
                 if attempt + 1 == _TRIES_FOR_LOGPROBS:
                     return error
@@ -154,30 +219,36 @@ class Endpoint:
             return False
         return True
 
-    def _check(self, probe: Prompt) -> None:
-        name, attempt = self._client.name, 0
+    def _check(self) -> None:
+        name, probe, attempt = self._client.name, self._probe, 0
+        or_choices = "" if self._generates else f" {_USE_CHOICES}"
         while True:
             try:
                 reply = self._post(probe)
                 answer = self._read(reply, probe)
                 break
             except RejectedError as error:
-                if not self._adapt(str(error).lower()):
-                    fix = "" if self._generates else f" {_USE_CHOICES}"
-                    raise InputError(
-                        f"{name} refused a trial question ({error}). Check the settings.{fix}"
-                    ) from None
+                if self._adapt(complaint := str(error).lower()):
+                    continue
+                fix = f"Check the settings.{or_choices}"
+                if re.search("log.?prob", complaint) and not self._generates:
+                    fix = "Collect choices alone with --mode choices."
+                elif error.status == 403:
+                    fix = f"Check that your key may use this LLM. {KEY_ADVICE}"
+                raise InputError(f"{name} refused a trial question ({error}). {fix}") from None
             except NoAnswerError as error:
                 if (attempt := attempt + 1) == _TRIES_FOR_LOGPROBS:
-                    fix = "" if self._generates else f" {_USE_CHOICES}"
                     raise InputError(
-                        f"{name}: on a trial question, {error}. Check the server's settings.{fix}"
+                        f"{name}: on a trial question, {error}. Check the server's settings."
+                        + or_choices
                     ) from None
+        self._trial = answer
         if answer.text is not None:
-            if choice_of_text(answer.text, probe.n_options) == UNPARSED:
+            if answer.choice(PROBE.options) == UNPARSED:
+                fault = "was cut off" if answer.cut else "names no option"
                 raise InputError(
-                    f"{name}: the reply to a trial question, {answer.text[:80]!r}, names no "
-                    "option. Raise --max-tokens if it thinks first, or change the prompt."
+                    f"{name}: the reply to a trial question, {answer.text[:80]!r}, {fault}. "
+                    "Raise --max-tokens if it thinks first, or change the prompt."
                 )
             return
         top = sorted(_top_tokens(reply), key=lambda pair: -pair[1])

@@ -5,11 +5,9 @@ per line under the hash of its prompt.
 """
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +15,8 @@ from typing import IO, Any
 from nrmjax.collectors.answers import Answer
 from nrmjax.collectors.prompts import Prompt
 from nrmjax.data.errors import InputError, warn
-from nrmjax.data.files import PathLike
+from nrmjax.data.files import PathLike, locked, naming
+from nrmjax.data.stopping import cleanup
 
 FORMAT = "nrmjax-collect-journal"
 FORMAT_VERSION = 1
@@ -43,6 +42,9 @@ class Journal:
         if file is not None:
             self._load(file)
 
+    def __len__(self) -> int:
+        return len(self._answers)
+
     def get(self, prompt: Prompt) -> Answer | None:
         return self._answers.get(_digest(prompt))
 
@@ -50,7 +52,8 @@ class Journal:
         self._answers[_digest(prompt)] = answer
         if self._file is None:
             return
-        lines: list[dict[str, Any]] = [{"prompt": _digest(prompt), **dataclasses.asdict(answer)}]
+        known = {k: v for k, v in vars(answer).items() if v is not None and v is not False}
+        lines: list[dict[str, Any]] = [{"prompt": _digest(prompt), **known}]
         if self._file.tell() == 0:
             lines.insert(0, {"format": FORMAT, "version": FORMAT_VERSION, **self._settings})
         self._file.write("".join(json.dumps(line) + "\n" for line in lines).encode())
@@ -106,33 +109,25 @@ def open_journal(output: PathLike | None, settings: dict[str, Any]) -> Iterator[
         yield Journal(settings)
         return
     path = journal_path(output)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("ab+")
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot write here ({error.strerror}). Choose another place."
-        ) from None
-    with file:
-        _lock(file)
+
+    def remove_if_empty() -> None:
+        with contextlib.suppress(OSError):
+            if not path.stat().st_size:
+                path.unlink()
+
+    with naming(path), contextlib.ExitStack() as stack:
         try:
-            yield Journal(settings, file)
-        finally:
-            os.fsync(file.fileno())
-            if sys.platform != "win32" and os.fstat(file.fileno()).st_size == 0:
-                path.unlink(missing_ok=True)
-
-
-def _lock(file: IO[bytes]) -> None:
-    if sys.platform == "win32":
-        return
-    import fcntl
-
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(
-            f"{file.name}: another run is writing to it. Wait for that, or choose another output."
-        ) from None
-    except OSError:
-        pass  # some network file systems have no locks
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if stack.enter_context(locked(Path(f"{path}.lock"))) is False:
+                raise InputError(
+                    f"{path}: another run is writing to it. Wait for that, or choose another "
+                    "output."
+                )
+            stack.enter_context(cleanup(remove_if_empty))
+            file = stack.enter_context(path.open("ab+"))
+        except OSError as error:
+            raise InputError(
+                f"{path}: cannot write here ({error.strerror}). Choose another place."
+            ) from None
+        stack.callback(os.fsync, file.fileno())
+        yield Journal(settings, file)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError
 from nrmjax.collectors.prompts import Prompt
 from nrmjax.data.errors import InputError
@@ -68,7 +70,7 @@ class LocalModel:
         if self._config.is_encoder_decoder:
             raise InputError(f"{model} is an encoder-decoder. Give a causal language model.")
         self._tokenizer = self._load(transformers.AutoTokenizer)
-        has_template = bool(self._tokenizer.chat_template)
+        has_template = self._can_chat()
         if chat and not has_template:
             raise InputError(f"{model} has no chat template. Leave out --chat.")
         self._chat = has_template if chat is None else chat
@@ -105,18 +107,30 @@ class LocalModel:
                 tokens[option].append(index)
         return [sorted(indices) for indices in tokens]
 
-    def _encode(self, prompt: Prompt) -> list[int]:
-        text = prompt.text
-        if self._chat:
-            text = self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": text}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
-        return self._tokenizer(text, add_special_tokens=not self._chat, verbose=False)["input_ids"]
+    def _can_chat(self) -> bool:
+        """Mistral's tokenizers have no template, and format a chat in code."""
+        if self._tokenizer.chat_template:
+            return True
+        try:
+            return bool(self._as_chat("Hello"))
+        except ValueError:
+            return False
 
-    def ask(self, prompts: Sequence[Prompt], deliver: Deliver) -> None:
+    def _as_chat(self, text: str) -> list[int]:
+        variables = {"enable_thinking": False} if self._tokenizer.chat_template else {}
+        return self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            add_generation_prompt=True,
+            return_dict=True,
+            **variables,
+        )["input_ids"]
+
+    def _encode(self, prompt: Prompt) -> list[int]:
+        if self._chat:
+            return self._as_chat(prompt.text)
+        return self._tokenizer(prompt.text, verbose=False)["input_ids"]
+
+    def ask(self, prompts: Sequence[Prompt], deliver: Deliver, resumed: bool) -> None:
         import torch
 
         widest = max(prompt.n_options for prompt in prompts)
@@ -161,7 +175,9 @@ class LocalModel:
         pad = self._tokenizer.pad_token_id
         return (self._tokenizer.eos_token_id or 0) if pad is None else pad
 
-    def _score(self, model: Any, batch: list[tuple[Prompt, list[int]]]) -> list[Answer]:
+    def _score(
+        self, model: Any, batch: list[tuple[Prompt, list[int]]]
+    ) -> list[Answer | NoAnswerError]:
         """Padding on the right cannot reach earlier positions of any causal model."""
         import torch
 
@@ -171,10 +187,12 @@ class LocalModel:
             inputs["logits_to_keep"], last = last.unique(return_inverse=True)
         logits = model(**inputs, use_cache=False).logits[torch.arange(len(batch)), last]
         probs = logits.cpu().double().softmax(-1)
-        if probs.isnan().any():
-            raise InputError(f"{self._name} gives NaN in {self._dtype}. Use --dtype float32.")
         return [
-            Answer(mass=[row[ids].sum().item() for ids in self._letter_tokens[: prompt.n_options]])
+            NoAnswerError(f"{self._name} gives NaN in {self._dtype}; use --dtype float32")
+            if row.isnan().any()
+            else Answer(
+                mass=[row[ids].sum().item() for ids in self._letter_tokens[: prompt.n_options]]
+            )
             for row, (prompt, _) in zip(probs, batch, strict=True)
         ]
 
@@ -189,4 +207,8 @@ class LocalModel:
             pad_token_id=self._pad_id,
         )[:, inputs["input_ids"].shape[1] :]
         texts = self._tokenizer.batch_decode(generated, skip_special_tokens=True)
-        return [Answer(text=text) for text in texts]
+        ends = set(np.atleast_1d(model.generation_config.eos_token_id).tolist())
+        return [
+            Answer(text=text, cut=ends.isdisjoint(tokens))
+            for text, tokens in zip(texts, generated.tolist(), strict=True)
+        ]

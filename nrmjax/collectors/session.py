@@ -58,5 +58,5 @@ class Session:
                 self._tick(f"Asked {done:,}", done, total if len(questions) > 1 else None)
 
         if needed:
-            self._backend.ask(needed, deliver)
+            self._backend.ask(needed, deliver, bool(self._journal))
         return [self._journal.get(prompt) for prompt in prompts]

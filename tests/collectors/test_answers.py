@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nrmjax.collectors.answers import from_top_tokens
+from nrmjax.collectors.answers import Answer, from_top_tokens
 from nrmjax.collectors.endpoint import _top_tokens
 
 
@@ -32,3 +32,21 @@ def test_a_real_openai_reply(shared):
     answer = from_top_tokens(top, 4, 5)
     assert answer.mass == [None] * 4
     assert 0 < answer.bound <= math.exp(min(value for _, value in top))
+
+
+@pytest.mark.parametrize(
+    ("text", "choice"),
+    [
+        ("B", 1),
+        (" B\n\nQuestion: Capital of Chile? Answer: A", 1),
+        ("**B**\n\nBecause it is", 1),
+        ("B. Lima\nIt lies on the", 1),
+        ("A. Quito\nB. Lima\nLet me", -2),
+        ("A. Quito is in Ecuador, so", -2),
+        ("At first sight the answer is A, but", -2),
+        ("<think>\nA", -2),
+        ("", -2),
+    ],
+)
+def test_a_cut_reply_counts_only_if_it_opens_with_the_answer_alone(text, choice):
+    assert Answer(text=text, cut=True).choice(["Quito", "Lima"]) == choice

@@ -1,5 +1,6 @@
 import email.message
 import email.utils
+import json
 import math
 import socket
 import threading
@@ -17,6 +18,15 @@ PROBE = "two plus three"
 def error(status, message="no", code=None, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     return status, headers, {"error": {"message": message, "code": code}}
+
+
+def gateway(status, raw):
+    inner = {"code": status, "message": "Provider returned error"}
+    return status, {}, {"error": {**inner, "metadata": {"raw": json.dumps(raw)}}}
+
+
+def numbered(rows, count):
+    return [{**rows[0], "id": n, "question": f"Number {n}?"} for n in range(count)]
 
 
 def test_letters_are_summed_normalised_and_leakage_kept(mock, rows):
@@ -81,6 +91,9 @@ def test_choices_mode_and_a_custom_prompt(mock, rows):
         None,
         "<html>busy</html>",
         {"error": {"message": "upstream"}},
+        {"error": {"message": "slow down", "code": 429}},
+        {"choices": [{"message": {"content": ""}, "error": {"code": 502, "message": "lost"}}]},
+        error(402, retry_after="0.01"),
         {"choices": []},
         {"choices": [{"logprobs": None}]},
         {"choices": [{"logprobs": {"content": []}}]},
@@ -93,12 +106,21 @@ def test_a_passing_fault_is_retried(mock, rows, fault):
     assert (mock.count("Number 2"), mock.count("Number 3")) == (3, 1)
 
 
-def test_retry_after_holds_back_the_next_request(mock, rows):
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(429, retry_after="0.2"),
+        error(402, retry_after="0.2"),
+        (429, {}, [{"error": {"code": 429, "details": [{"retryDelay": "0.2s"}]}}]),
+        gateway(429, {"error": {"details": [{"retryDelay": "0.2s"}]}}),
+    ],
+)
+def test_a_stated_wait_holds_back_the_next_request(mock, rows, fault):
     times = []
 
     def reply(prompt, body):
         times.append(time.monotonic())
-        return error(429, retry_after="0.2") if len(times) == 2 else mock.logprobs()
+        return fault if len(times) == 2 else mock.logprobs()
 
     mock.reply = reply
     collect(rows, "m", url=mock.url, concurrency=1)
@@ -124,22 +146,36 @@ def test_retry_after_in_each_form(monkeypatch):
     [
         (error(429, code="insufficient_quota"), 1, "quota is spent"),
         (error(429, retry_after="3600"), 1, "wait of 3,600 s"),
+        (error(402), 1, "quota is spent"),
+        (gateway(429, {"error": {"code": "insufficient_quota"}}), 1, "quota is spent"),
         (error(500, x_should_retry="false"), 1, "HTTP 500"),
         (error(502), 3, "failed 3 times"),
     ],
 )
 def test_a_lasting_fault_stops_the_run(mock, rows, fault, tries, message):
-    mock.fail("Number 2", *[fault] * 9)
+    mock.reply = lambda *_: fault if mock.count("Number 2") else mock.logprobs()
     with pytest.raises(ConnectionError, match=message):
         collect(rows, "m", url=mock.url, retries=2, concurrency=1)
     assert (mock.count("Number 2"), mock.count("Number 3")) == (tries, 0)
 
 
-@pytest.mark.parametrize("fault", [error(400, "too long"), {"choices": [{"logprobs": None}]}])
-def test_one_failing_question_is_missing_and_asked_again(mock, rows, tmp_path, fault):
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (error(400, "too long"), "too long"),
+        (error(403, "input was flagged"), "flagged"),
+        (error(500, "crashed"), "crashed"),
+        (None, "closed connection"),
+        ({"error": {"code": 400, "message": "too long"}}, "too long"),
+        ({"choices": [{"message": {"content": "A"}, "error": {"message": "lost"}}]}, "lost"),
+        (gateway(400, {"error": {"message": "the real cause"}}), "error: the real cause"),
+        ({"choices": [{"logprobs": None}]}, "no log-probabilities"),
+    ],
+)
+def test_one_failing_question_is_missing_and_asked_again(mock, rows, tmp_path, fault, cause):
     usual = mock.reply
-    mock.fail("Number 2", *[fault] * 3)
-    with pytest.warns(NrmjaxWarning, match="1 of 6 questions got no answer"):
+    mock.fail("Number 2", *[fault] * 99)
+    with pytest.warns(NrmjaxWarning, match=f"1 of 6 questions got no answer.*{cause}"):
         data = collect(rows, "m", url=mock.url, output=tmp_path / "a.npz")
     assert data.choice[0].tolist() == [1, 1, -1, 1, 1, 1]
     mock.reply, before = usual, len(mock.requests)
@@ -148,7 +184,7 @@ def test_one_failing_question_is_missing_and_asked_again(mock, rows, tmp_path, f
 
 
 def test_spending_stops_when_log_probabilities_vanish(mock, rows):
-    many = [{**rows[0], "id": n, "question": f"Number {n}?"} for n in range(50)]
+    many = numbered(rows, 50)
     mock.reply = lambda prompt, _: mock.logprobs() if PROBE in prompt else mock.text("A")
     with pytest.raises(ConnectionError, match="10 questions in a row"):
         collect(many, "m", url=mock.url, concurrency=1)
@@ -165,6 +201,8 @@ def test_spending_stops_when_log_probabilities_vanish(mock, rows):
         (lambda m: error(400, "logprobs is not supported"), "refused a trial"),
         (lambda m: error(404, "no such model"), "no such model.*ends in /v1"),
         (lambda m: error(401), "access refused"),
+        (lambda m: error(403, "not allowed to request logprobs"), r"logprobs\). Collect choices"),
+        (lambda m: error(403, "wrong region"), "wrong region.*key may use"),
         (lambda m: error(307, location=m.url + "/moved"), "redirects"),
     ],
 )
@@ -179,7 +217,7 @@ def test_the_probe_refuses_before_any_question(mock, rows, tmp_path, reply, mess
 def test_the_probe_learns_the_endpoint_s_limits(mock, rows):
     def reply(prompt, body):
         if "max_tokens" in body:
-            return error(400, "Use 'max_completion_tokens' instead.")
+            return gateway(400, {"error": {"message": "Use 'max_completion_tokens' instead."}})
         return error(400, "top_logprobs > 5") if body["top_logprobs"] > 5 else mock.logprobs()
 
     mock.reply = reply
@@ -221,6 +259,10 @@ def test_a_change_of_served_llm_is_named(mock, rows):
         ({"extra_body": {"stream": True}}, "'stream'"),
         ({"api_key_env": "NRMJAX_NO_SUCH_VARIABLE"}, "is empty"),
         ({"dtype": "float32"}, "for local models"),
+        ({"batch_size": 2}, "for local models"),
+        ({"url": None, "retries": 0}, "for endpoints"),
+        ({"max_tokens": 100}, "for choices mode"),
+        ({"mode": "choices", "spelling": "A"}, "for logprobs mode"),
     ],
 )
 def test_bad_settings_cost_nothing(mock, rows, settings, message):
@@ -249,3 +291,58 @@ def test_a_reply_that_never_comes_is_asked_for_again(mock, rows):
     mock.reply = reply
     assert collect(rows[:1], "m", url=mock.url, timeout=0.3).has_probs.all()
     assert retried.is_set()
+
+
+@pytest.mark.parametrize("bad", [range(25), range(15, 40), range(5, 35), range(0, 40, 2)])
+def test_many_bad_questions_block_neither_a_run_nor_its_resumption(mock, rows, tmp_path, bad):
+    for n in bad:
+        mock.fail(f"Number {n}?", *[error(403, "flagged")] * 9)
+    for _ in range(2):
+        with pytest.warns(NrmjaxWarning) as caught:
+            data = collect(numbered(rows, 40), "m", url=mock.url, output=tmp_path / "a.npz")
+        assert np.flatnonzero(~data.answered[0]).tolist() == list(bad)
+        assert f"{len(bad)} of 40 questions got no answer" in str(caught[-1].message)
+
+
+def test_a_key_that_is_revoked_midway_stops_the_run(mock, rows):
+    mock.reply = lambda *_: error(403, "revoked") if mock.count("Number") > 3 else mock.logprobs()
+    with pytest.raises(ConnectionError, match=r"10 questions in a row.*revoked"):
+        collect(numbered(rows, 50), "m", url=mock.url, concurrency=1)
+
+
+def test_a_cut_reply_is_unparsed_in_the_run_and_from_the_journal(mock, rows, tmp_path):
+    cut = {"message": {"content": "Maybe the answer is A, but"}, "finish_reason": "length"}
+    mock.reply = lambda *_: mock.text("B")
+    mock.fail("Number 1", {"choices": [cut]})
+    for _ in range(2):
+        with pytest.warns(NrmjaxWarning) as caught:
+            data = collect(rows, "m", url=mock.url, mode="choices", output=tmp_path / "a.npz")
+        assert "1 of 6 replies were cut off" in str(caught[-1].message)
+        assert data.choice[0].tolist() == [1, -2, 1, 1, 1, 1]
+    mock.reply = lambda *_: {"choices": [cut]}
+    with pytest.raises(InputError, match=r"was cut off\. Raise --max-tokens"):
+        collect(rows, "m", url=mock.url, mode="choices")
+
+
+def test_providers_are_recorded_and_a_mixture_named(mock, rows):
+    mock.reply = lambda p, _: {**mock.logprobs(), "provider": "Y" if "Number 4" in p else "X"}
+    assert collect(rows[:4], "m", url=mock.url).runs[0]["provider"] == "X"
+    with pytest.warns(NrmjaxWarning, match="5 from 'X', 1 from 'Y'"):
+        assert collect(rows, "m", url=mock.url).runs[0]["provider"] == "X, Y"
+
+
+def test_truncated_prompts_are_noticed(mock, rows):
+    def count_with(tokens):
+        usage = lambda prompt: {"prompt_tokens": tokens(len(prompt.split()) * 4 // 3)}  # noqa: E731
+        mock.reply = lambda prompt, _: {**mock.logprobs(), "usage": usage(prompt)}
+
+    for row, words in zip(rows, (400, 420, 440, 900), strict=False):
+        row["question"] += " word" * words
+    for honest_or_constant in (lambda n: n, lambda n: 0, lambda n: 600):
+        count_with(honest_or_constant)
+        assert collect(rows, "m", url=mock.url).answered.all()
+    count_with(lambda n: min(n, 512))
+    with pytest.warns(NrmjaxWarning) as caught:
+        assert collect(rows, "m", url=mock.url).choice[0].tolist() == [1, 1, 1, -1, 1, 1]
+    assert "words to 512 tokens" in str(caught[0].message)
+    assert "exactly 512 tokens in the 3 longest" in str(caught[1].message)

@@ -108,20 +108,20 @@ def test_a_foreign_journal_is_left_alone(mock, rows, tmp_path, content, message)
     assert journal.read_text() == content
 
 
-@pytest.mark.parametrize(("status", "exit_status"), [(400, 0), (401, 2), (500, 1)])
+@pytest.mark.parametrize(("status", "exit_status"), [(400, 0), (403, 0), (401, 2), (402, 1)])
 def test_the_key_is_sent_but_never_shown_or_stored(
     mock, command, tmp_path, monkeypatch, capsys, status, exit_status
 ):
     monkeypatch.setenv("OPENAI_API_KEY", KEY + "\n")
     mock.reply = lambda *_: mock.logprobs(model=KEY)
-    mock.fail("Number 5", *[(status, {}, {"error": {"message": f"Bearer {KEY}"}})] * 9)
+    mock.fail("Number 5", *[(status, {}, {"error": {"message": f"{KEY}, sk-***6789"}})] * 9)
     assert main(command) == exit_status
     assert {headers["Authorization"] for _, headers, _ in mock.requests} == {f"Bearer {KEY}"}
     written = "".join(capsys.readouterr()) + (tmp_path / "a.npz.journal").read_text()
     if exit_status == 0:
         written += str(load_archive(tmp_path / "a.npz").runs)
     assert f"HTTP {status}" in written
-    assert KEY not in written
+    assert KEY not in written and "***6789" not in written
 
 
 class EveryOther:
@@ -178,3 +178,41 @@ def test_an_extra_body_is_sent_but_not_stored(mock, rows, tmp_path):
     data = collect(rows, "m", url=mock.url, output=tmp_path / "a.npz", extra_body={"token": KEY})
     assert mock.requests[-1][2]["token"] == KEY
     assert KEY not in str(data.runs) + (tmp_path / "a.npz.journal").read_text()
+
+
+def test_no_archive_of_other_answers_is_replaced(mock, rows, tmp_path):
+    settings = {"url": mock.url, "output": (output := tmp_path / "a.npz")}
+    other, same = (collect(rows, name, url=mock.url) for name in ("other", "m"))
+    for save, message in (
+        (other.save, "answers of 'other'"),
+        (same.save, "4 items that this run does not ask"),
+        (lambda path: np.savez(path, weights=[1]), "exists, and is not replaced"),
+    ):
+        save(output)
+        before = output.read_bytes(), len(mock.requests)
+        with pytest.raises(InputError, match=message):
+            collect(rows[:2], "m", **settings)
+        assert (output.read_bytes(), len(mock.requests)) == before
+        assert list(tmp_path.iterdir()) == [output]
+    same.save(output)
+    assert collect(rows, "m", **settings).n_items == 6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+def test_a_server_that_hangs_does_not_hold_up_ctrl_c(mock, command, tmp_path):
+    reached, release = threading.Event(), threading.Event()
+    mock.reply = lambda p, _: mock.logprobs() if "Number 3" not in p else hang()
+
+    def hang():
+        reached.set()
+        release.wait(60)
+
+    arguments = [sys.executable, "-m", "nrmjax", *command, "--concurrency", "1"]
+    with subprocess.Popen(arguments, cwd=Path(__file__).parents[2], stderr=subprocess.PIPE) as run:
+        assert reached.wait(30)
+        run.send_signal(signal.SIGINT)
+        printed = run.communicate(timeout=30)[1]
+        release.set()
+    assert (run.returncode, printed) == (1, b"interrupted; earlier results are untouched\n")
+    assert {path.name for path in tmp_path.iterdir()} == {"questions.jsonl", "a.npz.journal"}
+    assert len((tmp_path / "a.npz.journal").read_text().splitlines()) == 1 + 3
