@@ -1,5 +1,6 @@
 """`sample`: responses or a fit in, posterior draws out."""
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -11,6 +12,7 @@ from nrmjax.data.progress import progress_bar
 from nrmjax.data.responses import Responses
 from nrmjax.engine.devices import device_float
 from nrmjax.engine.packing import Rows
+from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.prior import Prior
 from nrmjax.results.fit import Fit
@@ -76,8 +78,10 @@ def sample(
     assert isinstance(fit.model, LLMNRM) and fit.prior is not None
     data, values = fit.responses, fit.model.parameters()
     rows = Rows(fit.model.switches, int(data.n_options.max()), fit.model.epsilon)
-    target, llms = Target(data, fit.observation_rule, rows, fit.prior), rows.pack(values)
-    if np.abs(target.fleet.normalise(llms)[0] - llms[0]).max() > 0.01:
+    fleet = fit.prior.fleet or measure_fleet(data, fit.observation_rule, fit.kinship)[0]
+    prior = dataclasses.replace(fit.prior, fleet=fleet)
+    target, llms = Target(data, fit.observation_rule, rows, prior), rows.pack(values)
+    if "anchor" in fit.settings:
         raise InputError(
             "This fit is on another fit's scale, and `sample` standardises θ over the fleet. "
             "Give fit.responses."

@@ -16,7 +16,7 @@ from nrmjax.engine.compiling import einsum, stored
 from nrmjax.engine.gradient import chunk_gradient
 from nrmjax.engine.layout import Block
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.penalty import Penalty as Fleet
+from nrmjax.fitting.penalty import Penalty
 from nrmjax.models import equations
 
 Stacked = Float[Array, "blocks 2 options items"]
@@ -72,8 +72,8 @@ def locate(rows: Rows, density: Density, position: Position) -> Point:
     shared = jnp.broadcast_to(step[-1, : rows.n_rows - own, None], density.centre[own:].shape)
     step = jnp.concatenate([step[:-1].T, shared])
 
-    fleet = Fleet(rows=rows, **density.fleet)
-    reach = (fleet.share * step[0] ** 2).sum() / 4
+    fleet = Penalty(rows=rows, **density.fleet)
+    reach = fleet.scaled * (fleet.share * step[0] ** 2).sum() / 4
     llms = fleet.normalise((density.centre + step).at[0].add(-reach * density.centre[0]), jnp)
     # The coordinates across the gauge move nothing, and are given a standard normal density.
     log_volume = -(lines - 3) * jnp.log1p(reach) - 0.5 * (across**2).sum()
@@ -145,7 +145,7 @@ _item_terms.defvjp(
 def potential(rows: Rows, density: Density, position: Position) -> Float[Array, ""]:
     """Minus the log posterior of the coordinates, less the buckets' baselines."""
     llms, items, log_volume = locate(rows, density, position)
-    total = Fleet(rows=rows, **density.fleet).penalty(llms) - log_volume
+    total = Penalty(rows=rows, **density.fleet)(llms) - log_volume
     for bucket, values in zip(density.buckets, items, strict=True):
         total += _item_terms(
             rows, llms, values, bucket, density.precision, density.probability_weight

@@ -12,10 +12,8 @@ from nrmjax.engine.compiling import Kernel
 from nrmjax.engine.devices import device_float
 from nrmjax.engine.layout import Block, Layout, unstack
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.penalty import Matrix
-from nrmjax.fitting.penalty import Penalty as Fleet
+from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import prior_mean
-from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.sampling.coordinates.density import Bucket, Density, likelihood_pass
@@ -54,8 +52,8 @@ class Target:
 
     def __init__(self, data: Responses, rule: ObservationRule, rows: Rows, prior: Prior) -> None:
         self.rows, self.prior, self.n_options = rows, prior, data.n_options
-        self.layout = Layout(data, rule, pieces=1)
-        self.fleet = Fleet.of(rows, prior, Tally.of(data, rule))
+        self.layout = Layout(data, rule, weight=prior.measured.weight, pieces=1)
+        self.fleet = Penalty.of(rows, prior)
         self.prior_mean = prior_mean(prior, data)
         self.precision = prior.for_items().precision
         lines = np.ones((data.n_llms + 1, rows.n_own), bool)
@@ -93,7 +91,7 @@ class Target:
             order[chunk.index] = start + np.arange(len(chunk.index))
             start += baseline.size
         fields = {f.name: getattr(self.fleet, f.name) for f in dataclasses.fields(self.fleet)}
-        fleet = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        fleet = {name: value for name, value in fields.items() if name != "rows"}
         priors = (fleet, self.precision, self.prior.probability_weight)
         for_llms = (metric.llms, metric.roots, metric.normals, metric.factors, metric.gains)
         return Density._make((*_floats(priors + for_llms), buckets, order, self.free))
@@ -102,7 +100,8 @@ class Target:
         """The coordinates of parameters that are in the gauge: the inverse of `locate`."""
         own, centre, share = self.rows.n_own, metric.llms, self.fleet.share
         step, cosine = llms - centre, share @ (llms[0] * centre[0])
-        step[0] = 2 * (llms[0] - cosine * centre[0]) / max(1 + cosine, 1e-6)
+        if self.fleet.scaled:
+            step[0] = 2 * (llms[0] - cosine * centre[0]) / max(1 + cosine, 1e-6)
         if self.rows.switches.sharpness:
             step[1] -= (share * np.exp(2 * centre[1])) @ step[1]
         lines = np.zeros(metric.roots.shape[:2])
