@@ -12,7 +12,7 @@ from nrmjax.cli import console
 from nrmjax.cli.groups import add_group_argument, groups_of
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.data.errors import InputError, NrmjaxWarning, some
-from nrmjax.data.files import atomic
+from nrmjax.data.files import atomic, ledger
 
 if TYPE_CHECKING:
     from nrmjax.data.responses import Responses
@@ -99,11 +99,11 @@ def _check_outputs(args: argparse.Namespace) -> None:
         raise InputError(f"--top is {args.top}. Give a number of rows, from 0.")
     if args.save_baseline and not args.save_baseline.endswith(".npz"):
         raise InputError(f"{args.save_baseline}: a kept baseline is an .npz file. Name it so.")
-    taken = {Path(path).resolve() for path in (*args.inputs, args.baseline) if path}
-    for path in filter(None, (args.json, args.markdown, args.save_baseline)):
-        if Path(path).resolve() in taken:
-            raise InputError(f"{path}: this is an input or another output too. Name another file.")
-        taken.add(Path(path).resolve())
+    outputs = [path for path in (args.json, args.markdown, args.save_baseline) if path]
+    if len({Path(path).resolve() for path in outputs}) < len(outputs):
+        raise InputError(f"Two outputs are the same, of {some(outputs)}. Give each its own file.")
+    for path in outputs:
+        ledger().check(path)
 
 
 def _read(args: argparse.Namespace) -> "tuple[Responses, str]":

@@ -71,7 +71,7 @@ def compare(
         paired = _paired(data.subset(llms=pair), unparsed or rule or "omit", groups)
         if fit is not None:
             rows = [_theta(fit, pair, paired[0]["n_items"] if paired else 0)]
-            disputed = hasattr(fit, "disputed") and bool(fit.disputed[pair[0], pair[1]])
+            disputed = bool(fit.disputed[pair[0], pair[1]])
         elif not paired:
             raise InputError(
                 f"{a!r} and {b!r} answered no item in common. Run them on the same items, or fit "

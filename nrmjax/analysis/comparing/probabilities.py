@@ -5,10 +5,8 @@ from jaxtyping import Bool, Float
 
 from nrmjax.data.responses import Responses
 
-SOFTNESS = (
-    0.15  # h below: on quantised LLMs, the least error against accuracy at a few hundred items
-)
-_OWN_SCALE = 3  # no benchmark is scored on more than this many times its own median…
+SOFTNESS = 0.25  # h below. More saves few further items, and understates large losses.
+_OWN_SCALE = 2  # no benchmark is scored on more than this many times its own median…
 _OWN_ITEMS = 30  # …if it has the items to show one
 
 
