@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/llm-env.sh transformers accelerate datasets lm_eval gguf pytest hypothesis \
-    jaxtyping lazy_loader rich
+    jaxtyping lazy_loader rich filelock charset_normalizer orjson mistral_common
 python=.tools/llm/bin/python
 
 if [ -z "${LLAMA_SERVER:-}" ]; then

@@ -105,7 +105,6 @@ def collect(
         (local, "endpoints, with a --url", requests),
         (not local, "local models", {"batch_size": batch_size, "device": device, "dtype": dtype}),
         (generates, "logprobs mode", {"spelling": spelling, "top_k": top_k}),
-        (not generates, "choices mode", {"max_tokens": max_tokens}),
     ):
         for setting, value in given.items():
             if unused and value != (collect.__kwdefaults__ or {})[setting]:

@@ -1,6 +1,7 @@
 """Which option is right. A column is read in one way throughout, and never by a guess."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from nrmjax.collectors.layouts import as_text
 from nrmjax.data.errors import InputError, some, warn
@@ -35,6 +36,14 @@ KEY_FORMATS: dict[str, Callable[[str, Options], int | None]] = {
     "from0": _counting_from(0),
     "from1": _counting_from(1),
 }
+
+
+def check_key(row: Mapping[str, Any], place: str, options: Options) -> None:
+    """Refuse a row whose key names no option, however the column is read."""
+    values = [value for name in _FIELDS if (value := as_text(row.get(name)))]
+    if all(read(value, options) is None for value in values for read in KEY_FORMATS.values()):
+        problem = f"{values[0][:60]!r} is none of its options" if values else "is empty"
+        raise InputError(f"{place}: the key {problem}. Write the right option's letter.")
 
 
 def read_keys(

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nrmjax.collectors.keys import read_keys
+from nrmjax.collectors.keys import check_key, read_keys
 from nrmjax.collectors.layouts import first_filled, is_mmlu_pro, question_and_options
 from nrmjax.data.content import content_hash
-from nrmjax.data.errors import InputError, some
+from nrmjax.data.errors import InputError, some, warn
 from nrmjax.text.fields import QUESTIONS, field_name
 from nrmjax.text.records import NoHeaderError, Records, open_file, read_records, tables
 
 _ID = ("item", "id", "item_id", "question_id", "qid")
 _BENCHMARK = ("benchmark", "category", "subject", "task")
 _UNNAMED = "all"
+_MOST_LEFT_OUT = 0.2
 _MMLU_COLUMNS = ("question", "a", "b", "c", "d", "answer")
 
 
@@ -96,16 +97,37 @@ def _load_dataset(name: str, subset: str | None, split: str) -> Any:
         raise InputError(f"hf:{name}: {error} Check the name, subset and split.") from None
 
 
+def _usable(rows: list[tuple[str, Any]]) -> dict[int, tuple[str, Any]]:
+    """The rows by position, without a few broken ones. Many would mean that we misread them."""
+    faults = {}
+    for n, (place, row) in enumerate(rows):
+        try:
+            check_key(row, place, question_and_options(row, place)[1:])
+        except InputError as error:
+            faults[n] = error
+    if len(faults) > _MOST_LEFT_OUT * len(rows):
+        faults = {}
+    if faults:
+        warn(f"{len(faults):,} of {len(rows):,} questions are left out. {faults[min(faults)]}")
+    return {n: row for n, row in enumerate(rows) if n not in faults}
+
+
 def _questions(
     records: Records, default: str, key_format: str | None, from_zero: list[str]
 ) -> Iterator[tuple[str, Question]]:
-    parsed = [question_and_options(row, place) for place, row in records.rows]
-    keys = read_keys(records, [row[1:] for row in parsed], key_format, from_zero)
+    rows = _usable(records.rows)
+    parsed = [question_and_options(row, place) for place, row in rows.values()]
+    usable = Records(records.source, list(rows.values()))
+    keys = read_keys(usable, [row[1:] for row in parsed], key_format, from_zero)
+    found = dict(zip(rows, zip(parsed, keys, strict=True), strict=True))
     seen: Counter[str] = Counter()
-    for (place, row), (text, options, _), key in zip(records.rows, parsed, keys, strict=True):
+    for n, (place, row) in enumerate(records.rows):
         benchmark = first_filled(row, _BENCHMARK) or default
         item = source_id = first_filled(row, _ID) or str(seen[benchmark])
         seen[benchmark] += 1
+        if n not in found:
+            continue
+        (text, options, _), key = found[n]
         task = benchmark
         if is_mmlu_pro(row) and "item" not in row and item.isdigit():
             task, item = "mmlu_pro", f"mmlupro-{item}"

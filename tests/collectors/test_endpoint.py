@@ -261,7 +261,6 @@ def test_a_change_of_served_llm_is_named(mock, rows):
         ({"dtype": "float32"}, "for local models"),
         ({"batch_size": 2}, "for local models"),
         ({"url": None, "retries": 0}, "for endpoints"),
-        ({"max_tokens": 100}, "for choices mode"),
         ({"mode": "choices", "spelling": "A"}, "for logprobs mode"),
     ],
 )

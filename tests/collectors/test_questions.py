@@ -161,3 +161,12 @@ def test_selection_by_name_and_by_hash(offered, tmp_path):
 def test_a_selection_that_does_not_fit(offered, row, message):
     with pytest.raises(InputError, match=message):
         restrict(offered, [row])
+
+
+@pytest.mark.parametrize("fault", [{"options": ["x"]}, {"answer": None}, {"answer": "Z"}])
+def test_one_broken_question_is_left_out_and_the_rest_keep_their_names(fault):
+    rows = [{**BASE, "options": OPTIONS, "answer": "ABC"[n % 3]} for n in range(6)]
+    rows[1] |= fault
+    with pytest.warns(NrmjaxWarning, match="1 of 6 questions are left out"):
+        read = read_questions(rows)
+    assert [(q.item, q.key) for q in read] == [(str(n), n % 3) for n in (0, 2, 3, 4, 5)]

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -91,7 +92,7 @@ def test_local_model_agrees_with_lm_eval(questions, tmp_path, chat, spelling):
     assert data.runs[0]["revision"]
 
 
-@pytest.mark.filterwarnings("ignore:.*replies name no option")
+@pytest.mark.filterwarnings("ignore:.*replies (name no option|were cut off)")
 def test_batches_change_nothing(questions):
     for mode in ("logprobs", "choices"):
         settings = {"mode": mode, "max_tokens": 8}
@@ -122,6 +123,38 @@ def test_a_checkpoint_saved_over_another_is_noticed(questions, tmp_path):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     with pytest.raises(nrmjax.InputError, match="revision"):
         nrmjax.collect(questions, folder, output=output)
+
+
+def test_a_mistral_tokenizer_chats_without_a_template(tmp_path):
+    import mistral_common
+    import torch
+    from mistral_common.protocol.instruct.request import ChatCompletionRequest
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+    from transformers import AutoModelForCausalLM, MistralConfig
+
+    shutil.copy(
+        Path(mistral_common.__file__).parent / "data/tekken_240911.json", tmp_path / "tekken.json"
+    )
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.5}
+    model = AutoModelForCausalLM.from_config(MistralConfig(vocab_size=131072, **sizes, **heads))
+    model.save_pretrained(tmp_path)
+    one = [{"question": "Sky?", "options": ["red", "blue"], "answer": "B"}]
+    data = nrmjax.collect(one, tmp_path, prompt=PROMPT, spelling="A")
+    assert data.runs[0]["chat_template"] is True
+
+    tokenizer = MistralTokenizer.from_file(str(tmp_path / "tekken.json"))
+    text = PROMPT.format(question="Sky?", options="A. red\nB. blue")
+    request = ChatCompletionRequest(messages=[{"role": "user", "content": text}])
+    logits = model(torch.tensor([tokenizer.encode_chat_completion(request).tokens])).logits[0, -1]
+    letters = [tokenizer.instruct_tokenizer.tokenizer.encode(x, False, False)[0] for x in "AB"]
+    np.testing.assert_allclose(data.probs[0, 0], logits[letters].softmax(0).detach(), atol=1e-5)
+
+
+def test_a_base_model_is_not_asked_as_a_chat_and_its_rambling_is_cut(rows):
+    with pytest.warns(nrmjax.NrmjaxWarning, match="were cut off"):
+        data = nrmjax.collect(rows[:4], "distilbert/distilgpt2", mode="choices", max_tokens=8)
+    assert data.runs[0]["chat_template"] is False
 
 
 def test_hugging_face_datasets(rows, questions):
@@ -205,7 +238,7 @@ def server(tmp_path_factory):
             weights.unlink()
 
 
-@pytest.mark.filterwarnings("ignore:.*replies name no option")
+@pytest.mark.filterwarnings("ignore:.*replies (name no option|were cut off)")
 @pytest.mark.parametrize("chat", [False, True])
 def test_llama_cpp_agrees_with_the_local_model(server, questions, tmp_path, chat):
     output = tmp_path / "served.npz"
@@ -230,7 +263,7 @@ def test_llama_cpp_agrees_with_the_local_model(server, questions, tmp_path, chat
     assert Path(f"{output}.journal").exists()
 
 
-@pytest.mark.filterwarnings("ignore:.*replies name no option")
+@pytest.mark.filterwarnings("ignore:.*replies (name no option|were cut off)")
 def test_llama_cpp_generates_the_local_model_s_choices(server, questions):
     settings = {"mode": "choices", "max_tokens": 8}
     served = nrmjax.collect(questions, "smol", url=server, **settings)
