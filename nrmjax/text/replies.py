@@ -13,7 +13,7 @@ _ANSWER = (
     "answer|correct (?:option|choice)|respuesta|resposta|réponse|antwort|antwoord|risposta|ответ"
     "|odpowiedź|cevap|jawaban|jawabannya|đáp án|الإجابة|الجواب|उत्तर|คำตอบ"
 )
-_IS = "is:?|would be|es:?|é:?|è:?|est ?:?|ist:?|lautet:?|adalah:?|là:?|هي:?|คือ|:|：|="
+_IS = "is:?|would be|est ?:?|es:?|é:?|è:?|ist:?|lautet:?|adalah:?|là:?|هي:?|คือ|:|：|="
 _CUE = (
     rf"(?i:(?:{_ANSWER})(?: (?:correct[ae]|correta|corretta|finale?))?[\"*\s]*(?:{_IS})|<answer>)"
     r"|(?:答案|答え|正解|解答|回答|정답|답변|답)[*\s]*(?:(?:应该|应|應該)?[是为為选選]|[は은는])?[*\s:：、]*"

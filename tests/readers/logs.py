@@ -22,14 +22,18 @@ KEYS = [key for *_, key in BANK]
 SIZES = [len(options) for _, options, _ in BANK]
 
 
-def read(*sources, expect=(), **options):
-    """Read, and require exactly the warnings that hold the expected phrases."""
+# What tiny or random inputs rightly set off. merge/test_symptoms.py requires these exactly.
+SYMPTOMS = ("Many answers are unparsed", "share no item", "below chance", "identical answers")
+
+
+def read(*sources, expect=(), allow=SYMPTOMS, **options):
+    """Read, and require the warnings that hold the expected phrases, and no others but `allow`."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", nrmjax.NrmjaxWarning)
         data = nrmjax.read(*sources, **options)
     said = [str(w.message) for w in caught if w.category is nrmjax.NrmjaxWarning]
     expect = [expect] if isinstance(expect, str) else expect
-    assert [text for text in said if not any(phrase in text for phrase in expect)] == []
+    assert [text for text in said if not any(phrase in text for phrase in (*expect, *allow))] == []
     assert [phrase for phrase in expect if not any(phrase in text for text in said)] == [], said
     return data
 

@@ -16,6 +16,11 @@ FOLDERS = [
     *(f"inspect-{n}" for n in (1, 2, 3)),
     *("lighteval-1", "helm-2", "mmlupro-1", "mmlupro-2", "batch-1"),
 ]
+WARNINGS = {
+    "The option letters": ["lmeval-5"],
+    "Many answers are u": ["lmeval-7", "lmeval-8", "lmeval-10", "mmlupro-1"],
+    "These groups of LL": ["inspect-2", "helm-2"],
+}
 
 
 def batch_keys(folder):
@@ -34,9 +39,8 @@ def read(folder, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", nrmjax.NrmjaxWarning)
         data = nrmjax.read(folder, **options)
-    assert [str(w.message)[:18] for w in caught] == ["The option letters"] * (
-        folder.name == "lmeval-5"
-    )
+    expected = [text for text, folders in WARNINGS.items() if folder.name in folders]
+    assert [str(w.message)[:18] for w in caught] == expected
     return data
 
 

@@ -51,6 +51,23 @@ from nrmjax.text.replies import choice_of_text
         ("Option C", "C"),
         ("**B)** Paris", "B"),
         ("So \\boxed{\\text{B}}", "B"),
+        ("答案是B。", "B"),
+        ("A项不对。故选C", "C"),
+        ("**答案**：（D）", "D"),
+        ("答案是A和B", None),
+        ("答案是BC", None),
+        ("正解はBです。", "B"),
+        ("정답은 D입니다.", "D"),
+        ("La respuesta correcta es la opción C.", "C"),
+        ("La réponse est : B", "B"),
+        ("Die Antwort lautet D.", "D"),
+        ("Ответ: C", "C"),
+        ("Surely not A. <answer>C</answer>", "C"),
+        ("A. Ei kelpaa.\nValitsen vaihtoehdon C tällä kertaa.", None),
+        ("A. is too soft, so I pick C.", None),
+        ("A. Vitamin C", "A"),
+        ("B\n\nOption C is not a metal.", "B"),
+        ("[THINK]The answer is A", None),
         ("2", None),
         ("K", None),
         ("", None),
@@ -76,3 +93,28 @@ def test_numbers_and_option_text():
     options = ["E. coli", "B", "Yeast", "Moss", "Fern"]
     replies = ("e. coli", "B", "C. Yeast", "moss")
     assert [choice_of_text(reply, 5, options) for reply in replies] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "letter"),
+    [
+        ("B", "B"),
+        ("ANSWER: **B**\n\nCopper is", "B"),
+        ("The answer is (B).\nIt conducts", "B"),
+        ("B. Bright cop", "B"),
+        ("So.</think>\n\nB\n\nBecause", "B"),
+        ("If the answer is B, then", None),
+        ("The answer is B. That cannot hold, since", None),
+        ("The answer is B.\nWait, that", None),
+        ("The answer is B?\nPerhaps", None),
+        ("A. Tin is too soft for a bell, and", None),
+        ("A. Tin fails.\nNext comes", None),
+    ],
+)
+@pytest.mark.parametrize("options", [None, ["Tin", "Bright copper", "Zinc"]])
+def test_a_cut_off_reply_counts_only_if_it_answered_first(text, letter, options):
+    assert choice_of_text(text, 3, options, cut=True) == (-2 if letter is None else 1)
+
+
+def test_a_numbered_review_of_the_options_is_no_answer():
+    assert choice_of_text("3: ei\n1: kyllä\nsiis ykkönen", 4, base=1) == -2

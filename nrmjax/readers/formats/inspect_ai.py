@@ -223,7 +223,9 @@ def _records(
     declared = results.get("headline") or {}
     headline = [] if context.filter else [declared.get("score"), declared.get("scorer")]
     answers = _answers(source, str(run.benchmark), _steps(header), samples, context)
-    yield from graded.records(run, answers, context, [*headline, context.filter], totals)
+    scorers = [scorer.get("name") for scorer in header["eval"].get("scorers") or ()]
+    headline += [context.filter, *scorers, *totals]
+    yield from graded.records(run, answers, context, headline, totals)
     if (status := header.get("status", "started")) != "success":
         text = f"These runs did not finish (status {status!r}); read as far as they go"
         context.account.warn(text, source.name)

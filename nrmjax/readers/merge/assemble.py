@@ -13,7 +13,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.readers.account import LOW_MASS, Account, mean_mass
 from nrmjax.readers.archives import TEXT_FIELDS
 from nrmjax.readers.context import Context
-from nrmjax.readers.merge import protocol
+from nrmjax.readers.merge import protocol, symptoms
 from nrmjax.readers.merge.align import Alignment, align
 from nrmjax.readers.merge.combine import Combiner, blank
 from nrmjax.readers.merge.naming import name_llms, report_lookalikes
@@ -124,4 +124,5 @@ def assemble(
         text = "The option letters hold under half of the probability, so the prompt may not suit"
         account.warn(f"{text} these LLMs", *leaky)
     report_lookalikes(data, account)
+    symptoms.report(data, [sheet.run for sheet in sheets], account)
     return data if keep_shared else drop_shared(data, account)

@@ -84,7 +84,7 @@ def _task(
         lower = [name for name, entry in declared.items() if entry.get("higher_is_better") is False]
         run.stated = (None, size)
         means = {name: mean for name, mean in totals.items() if type(first.get(name)) is not list}
-        answers = read_open(task, first, again, lower)
+        answers = read_open(run, first, again, lower, context)
         return graded.records(run, answers, context, list(declared), means)
     run.stated = (totals.get(metric or ""), size)
     return records

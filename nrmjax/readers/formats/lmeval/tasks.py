@@ -259,13 +259,16 @@ def _whole_replies(row: Fields, n: int) -> list[str]:
 
 
 def read_open(
-    task: str, first: Fields, rows: Iterator[Fields], ignored: Sequence[str]
+    run: Run, first: Fields, rows: Iterator[Fields], ignored: Sequence[str], context: Context
 ) -> Iterator[Graded]:
     """A task that is not multiple choice, with all of its metrics but the `ignored`."""
     text_of, groups_of = text_reader(first.get("doc")), group_reader(first.get("doc"))
+    task = str(run.benchmark)
     for row in rows:
-        doc, doc_id = row.get("doc"), row["doc_id"]
-        text = (*text_of(doc, _first_prompt(row)), task, doc_id, None, *groups_of(doc))
+        doc, doc_id, prompt = row.get("doc"), row["doc_id"], _first_prompt(row)
+        question, options = text_of(doc, prompt)
+        _check_prompt(run, row, question, prompt, context)
+        text = (question, options, task, doc_id, None, *groups_of(doc))
         names = row.get("metrics") or (
             name for name in row if name not in _NOT_METRICS and not name.endswith("_hash")
         )

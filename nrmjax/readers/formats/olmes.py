@@ -1,0 +1,125 @@
+"""OLMES's `task-<n>-<task>-predictions.jsonl`, with the metrics and requests beside it."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from nrmjax.readers.context import Context
+from nrmjax.readers.formats import graded
+from nrmjax.readers.formats.documents import item_of_prompt, without_options
+from nrmjax.readers.formats.provenance import settings, time_in
+from nrmjax.readers.record import (
+    GENERATED,
+    LETTER_SCORES,
+    NO_KEY,
+    TEXT_SCORES,
+    Format,
+    Item,
+    Record,
+    Run,
+)
+from nrmjax.text import jsonio, labels
+from nrmjax.text.sources import Source
+
+Fields = dict[str, Any]
+
+# Each accuracy, with its reading's name and the score that it ranks an option by.
+_READINGS = {
+    "acc_raw": ("raw", lambda o: o["sum_logits"]),
+    "acc_per_char": ("normalized", lambda o: o["logits_per_char"]),
+    "acc_per_token": ("per token", lambda o: o["logits_per_token"]),
+    "acc_per_byte": ("per byte", lambda o: -abs(o["logits_per_byte"]) * math.log(2)),  # in bits
+    "acc_uncond": ("calibrated", lambda o: o["sum_logits"] - o["sum_logits_uncond"]),
+}
+
+
+def _describe(source: Source, stem: str, summary: Fields) -> Run:
+    model, config = summary.get("model_config") or {}, summary.get("task_config") or {}
+    name = model.get("model") or source.path.parent.name
+    if model.get("revision") not in (None, "main"):
+        name += f"@{model['revision']}"
+    task = summary.get("task_name") or re.sub(r"\Atask-\d+-", "", stem)
+    run = Run(name, task, "OLMES", source.name, str(source.path), not model.get("model"))
+    run.time, run.stated = (
+        time_in(str(summary.get("current_date"))),
+        (None, summary.get("num_instances")),
+    )
+    run.protocol = {
+        "shots": config.get("num_shots"),
+        "task_version": config.get("version"),
+        "chat_template": config.get("use_chat_format"),
+    }
+    if summary:
+        run.identity = {"OLMES's model": settings(model, "model", "revision")}
+        run.task_settings = {"generation_kwargs": settings(config.get("generation_kwargs"))}
+    return run
+
+
+def _requests(file: Source | None) -> dict[int, tuple[str, dict[int, str]]]:
+    """Each item's query, and its options' continuations by their place."""
+    found: dict[int, tuple[str, dict[int, str]]] = {}
+    for row in jsonio.records(file) if file else ():
+        _, endings = found.setdefault(row["doc_id"], (row["doc"].get("query") or "", {}))
+        if "continuation" in row["request"]:
+            endings.setdefault(row["idx"], str(row["request"]["continuation"]).strip())
+    return found
+
+
+def read_predictions(source: Source, context: Context) -> Iterator[Record]:
+    stem, siblings = source.path.name.removesuffix("-predictions.jsonl"), source.siblings()
+    summary = jsonio.load(file) if (file := siblings.get(f"{stem}-metrics.json")) else {}
+    run, requests = (
+        _describe(source, stem, summary),
+        _requests(siblings.get(f"{stem}-requests.jsonl")),
+    )
+    task, rows = str(run.benchmark), list(jsonio.records(source))
+    source.place = None
+    # A subsample renumbers its items, so their own ids are better where they are distinct.
+    field = "native_id" if len({str(row["native_id"]) for row in rows}) == len(rows) else "doc_id"
+    metric = (summary.get("task_config") or {}).get("primary_metric")
+    if ranked := "predicted_index_raw" in rows[0]["metrics"]:
+        shown = [tuple(endings.values()) for _, endings in requests.values()]
+        short = all(o.get("num_chars", 3) <= 2 for row in rows for o in row["model_output"])
+        lettered = all(map(labels.are_labels, shown)) if shown else short
+        asked_for = {"raw": "acc_raw", "normalized": "acc_per_char"}.get(context.reading, metric)
+        metric = asked_for if asked_for in _READINGS and not lettered else "acc_raw"
+        run.protocol["scoring"] = LETTER_SCORES if lettered else TEXT_SCORES
+        run.protocol["reading"] = _READINGS[metric][0]
+    else:
+        run.protocol["scoring"], lettered = GENERATED, True
+
+    def answer(row: Fields) -> graded.Graded:
+        name, label, outputs = row[field], row.get("label"), row["model_output"]
+        query, endings = requests.get(row["doc_id"], ("", {}))
+        if not ranked:
+            item = item_of_prompt(task, name, query, label, context.n_options)
+            found, reply = outputs[0].get("model_answer"), outputs[0].get("continuation") or ""
+            return graded.Graded(item, row["metrics"], None if found is None else str(found), reply)
+        question, options = without_options(re.sub(r"\s*Answer:\Z", "", query))
+        if not lettered:
+            question = re.sub(r"\AQuestion:\s*|\s*Answer:\Z", "", query)
+            options = tuple(text for _, text in sorted(endings.items()))
+        options = (
+            options if len(set(options or ())) > 1 and len(options or ()) == len(outputs) else None
+        )
+        key = label if type(label) is int else NO_KEY
+        item = Item(
+            task, str(name), key, len(outputs), lettered, question or None, options, task, name
+        )
+        scores = [float(_READINGS[metric][1](output)) for output in outputs]
+        return graded.Graded(item, {metric: row["metrics"].get(metric)}, scores=scores)
+
+    return graded.records(run, map(answer, rows), context, [metric], summary.get("metrics"))
+
+
+FORMAT = Format(
+    "OLMES",
+    lambda row: {"native_id", "metrics", "model_output"} <= row.keys(),
+    read_predictions,
+    lambda row: (
+        {"task_config", "metrics"} <= row.keys()
+        or {"native_id", "doc", "task_name"} <= row.keys()
+        or "all_primary_scores" in row
+    ),
+)
