@@ -11,6 +11,7 @@ from nrmjax.data.responses import Responses, load_archive
 from nrmjax.readers.context import Context
 from nrmjax.readers.corrections.correct import apply, describe
 from nrmjax.readers.corrections.decisions import resolve
+from nrmjax.readers.merge import symptoms
 from nrmjax.readers.tables.columns import check_roles
 
 
@@ -119,4 +120,5 @@ def _whole(source: Any, context: Context) -> Responses | None:
     if not names or not all(name.endswith(".npy") for name in names):
         return None
     context.account.files["archive"] += 1
-    return load_archive(source)
+    symptoms.report(data := load_archive(source), [], context.account)
+    return data
