@@ -1,8 +1,8 @@
-"""Does every signal stop a fit? Run: python -m benchmarks.signals [N]
+"""Does every signal stop a fit? Run: python -m benchmarks.signals [N [SECONDS]]
 
 N signals (30), Ctrl-C and SIGTERM in turn, each go to a fit of its own, at moments spread evenly
-from 0.2 s to nine tenths of a whole run. The compilation cache is off, so they meet JAX's start,
-compiling and fitting.
+from 0.2 s to SECONDS (6). The compilation cache is off, so that they meet compiling as well as
+JAX's start.
 """
 
 import os
@@ -33,8 +33,8 @@ def start(folder):
 
 def interrupt(folder, number, delay):
     """What happened to one fit, or None if it ended before the signal."""
-    for path in (folder / "out").iterdir():
-        path.write_text("earlier")
+    for name in ("fit.npz", "leaderboard.csv", "items.csv", "report.html"):
+        (folder / "out" / name).write_text("earlier")
     before = contents(folder / "out")
     with start(folder) as run:
         time.sleep(delay)
@@ -47,13 +47,12 @@ def interrupt(folder, number, delay):
     return run.returncode == 1, "Traceback" in printed, after == before, time.monotonic() - sent
 
 
-def main(count=30):
+def main(count=30, seconds=6):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        nrmjax.simulate(30, 3000, seed=0).responses.save(folder / "in.npz")
-        began = time.monotonic()
-        start(folder).communicate()
-        delays = np.linspace(0.2, 0.9 * (time.monotonic() - began), count)
+        nrmjax.simulate(60, 5000, seed=0).responses.save(folder / "in.npz")
+        (folder / "out").mkdir()
+        delays = np.linspace(0.2, seconds, count)
         numbers = (signal.SIGINT, signal.SIGTERM)
         results = [interrupt(folder, numbers[n % 2], delay) for n, delay in enumerate(delays)]
     stopped, tracebacks, intact, waits = zip(*filter(None, results), strict=True)

@@ -18,7 +18,7 @@ _ID = ("item", "id", "item_id", "question_id", "qid")
 _BENCHMARK = ("benchmark", "category", "subject", "task")
 _UNNAMED = "all"
 _MOST_LEFT_OUT = 0.2
-_MMLU_COLUMNS = ("question", "a", "b", "c", "d", "answer")
+_MMLU_COLUMNS: tuple[str, ...] = ("question", "a", "b", "c", "d", "answer")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import threading
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -155,7 +154,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         kind = "a folder" if target.is_dir() else "no ordinary file"
         raise InputError(f"{path}: this is {kind}. Give the name of a file to write.")
     book.check(path)
-    stem = f".{uuid.uuid4().hex}.part"
+    stem = f".{os.urandom(16).hex()}.part"
     partial = target.with_name(stem + target.suffix)
     with book.writing(), contextlib.ExitStack() as stack:
         try:
