@@ -32,12 +32,12 @@ from .results.fit import Fit as Fit
 from .results.fit import load as load
 from .results.posterior.summary import PosteriorSummary as PosteriorSummary
 from .results.posterior.summary import posterior_summary as posterior_summary
-from .sampling.model import numpyro_model as numpyro_model
 from .scoring.adaptive import AdaptiveTest as AdaptiveTest
 from .scoring.bank.bank import Bank as Bank
 from .scoring.scores import score as score
 from .scoring.selection.choosing import select as select
 from .workflows.fitting import fit as fit
+from .workflows.numpyro_model import numpyro_model as numpyro_model
 from .workflows.sampling import sample as sample
 
 __version__: str

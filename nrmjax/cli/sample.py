@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from nrmjax.cli import console
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.outputs import check_folder, print_leaderboard
 from nrmjax.cli.runtime import start_jax
+from nrmjax.cli.saved import is_fit
 from nrmjax.data.errors import InputError, NrmjaxWarning, some
 from nrmjax.data.files import atomic, write_csv
 
@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--model", help="llm-nrm (default), no-gate, no-sharpness, no-bias or bock")
     add("--gate", choices=["auto", "open", "shut"], help="the fallback gate")
+    add("--tether", type=float, metavar="X", help="as for fit (default: 3)")
     add("--unparsed", choices=["omit", "wrong"], help="how to count such answers")
     add("--choices-only", action="store_true", help="reduce probabilities to their top option")
     add(
@@ -70,15 +71,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
 
 
-def _saved_fit(inputs: list[str]) -> Path | None:
-    path = Path(inputs[0])
-    path = path / "fit.npz" if path.is_dir() else path
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        if len(inputs) == 1 and "fit.npy" in archive.namelist():
-            return path
-    return None
-
-
 def _fit(args: argparse.Namespace) -> "Fit":
     from nrmjax.models.llm_nrm import VARIANTS
     from nrmjax.results.fit import load
@@ -86,9 +78,9 @@ def _fit(args: argparse.Namespace) -> "Fit":
 
     if args.model not in (None, *VARIANTS):
         raise InputError(f"Cannot sample {args.model!r}. --model is one of {', '.join(VARIANTS)}.")
-    if path := _saved_fit(args.inputs):
+    if len(args.inputs) == 1 and is_fit(path := args.inputs[0]):
         flags = [x for name, x in vars(args).items() if name.startswith("read_") and x is not None]
-        if flags or any(getattr(args, name) for name in _FITTING):
+        if flags or args.tether is not None or any(getattr(args, name) for name in _FITTING):
             raise InputError(
                 f"{path}: a saved fit fixes the responses and the model. Drop the flags for "
                 "reading and for the model, or give the responses in its place."
@@ -99,6 +91,7 @@ def _fit(args: argparse.Namespace) -> "Fit":
         data.as_choices() if args.choices_only else data,
         model=args.model or "llm-nrm",
         gate={"open": True, "shut": False}.get(args.gate),
+        tether=args.tether,
         unparsed=args.unparsed or "omit",
     )
 
@@ -162,4 +155,6 @@ def _print_check(check: "pd.DataFrame") -> None:
     console.say("\nPredictive check: some LLMs lie outside all their replicates.")
     for statistic, rows in misfit.groupby("statistic", sort=False):
         console.say(f"  {_MISFIT[str(statistic)]}: {some(rows['model'], 3)}")
-    console.say("  Up to 1 LLM in 25 does by chance. Misfit can make the intervals too narrow.")
+    console.say(
+        "  Up to 1 LLM in 25 does by chance. θ's intervals allow for misfit; others do not."
+    )

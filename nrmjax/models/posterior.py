@@ -11,7 +11,7 @@ from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
 from nrmjax.models.fleet.facts import measure_fleet
-from nrmjax.models.gauge import in_gauge
+from nrmjax.models.gauge import Unconstrained, in_gauge
 from nrmjax.models.likelihood import log_likelihood
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.observation import ObservationRule
@@ -49,10 +49,9 @@ def log_posterior(
             f"Expected an LLMNRM and a Prior, not {type(model).__name__} and "
             f"{type(prior).__name__}. For any other model, give None as the prior."
         )
-    prior = _with_fleet(prior, data, unparsed)
-    fleet, raw = prior.measured, model.unconstrained()
-    share = fleet.share(prior.probability_weight, jnp)
-    values = in_gauge(raw, share, prior.tether == 0, jnp)
+    prior = with_fleet(prior, data, unparsed)
+    fleet = prior.measured
+    values, of_llms = gauged_log_prior(model.unconstrained(), prior, data.n_items)
     model = model.with_unconstrained(values)
     likelihood = log_likelihood(
         model,
@@ -64,16 +63,21 @@ def log_posterior(
     )
     items = jnp.stack([model.slopes.T, model.intercepts.T])
     facts = *model.design.masks(items.shape[1]), model.design.positional
+    return likelihood + of_llms + prior.for_items(jnp).log_prob(items, *facts).sum()
+
+
+def gauged_log_prior(
+    raw: Unconstrained, prior: Prior, n_items: int
+) -> tuple[dict[str, Array], Float[Array, ""]]:
+    """The LLMs' values in the gauge; and their log prior, with a term that draws `raw` there."""
+    share = prior.measured.share(prior.probability_weight, jnp)
+    values = in_gauge(raw, share, prior.tether == 0, jnp)
     off_gauge = sum(((raw[name] - values[name]) ** 2).sum() for name in raw)
-    return (
-        likelihood
-        + prior.for_llms(jnp).log_prob(values, jnp)
-        + prior.for_items(jnp).log_prob(items, *facts).sum()
-        - 0.5 * data.n_items * off_gauge
-    )
+    return values, prior.for_llms(jnp).log_prob(values, jnp) - 0.5 * n_items * off_gauge
 
 
-def _with_fleet(prior: Prior, data: Responses, unparsed: Any) -> Prior:
+def with_fleet(prior: Prior, data: Responses, unparsed: Any) -> Prior:
+    """The prior, with a tether and weights from these responses if it has none."""
     if prior.fleet is not None:
         if len(prior.fleet.rasch) != data.n_llms:
             raise InputError(

@@ -5,34 +5,39 @@ import hashlib
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 
+import nrmjax
 from nrmjax.data.errors import InputError
 from nrmjax.data.files import PathLike
 from nrmjax.data.npz import as_json, open_npz, write_npz
-from nrmjax.sampling.chains import Run
+from nrmjax.engine.devices import device_float
+from nrmjax.sampling.chains import Sampler
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LEAST_SECONDS = 10.0
 _WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
 _FIX = "Delete it to start afresh, or choose another place."
 
 
 class Checkpoint:
-    def __init__(self, path: PathLike, run: Run) -> None:
-        self.path, self._run, self._due = Path(path), run, 0.0
-        target, digest = run.target, hashlib.sha256()
-        for chunk in target.layout.chunks:
-            for array in (chunk.index, *chunk.blocks.cells, *chunk.blocks[1:]):
-                if array is not None:
-                    digest.update(np.asarray(array).tobytes())
+    def __init__(self, path: PathLike, sampler: Sampler) -> None:
+        self.path, self._sampler, self._due = Path(path), sampler, 0.0
+        target, digest = sampler.target, hashlib.sha256()
+        for array in jax.tree.leaves(target.data):
+            digest.update(str(array.shape).encode() + array.tobytes())
         self._about = {
+            "release": nrmjax.__version__,
             "responses": digest.hexdigest(),
+            "unparsed": target.rule.unparsed,
             "model": list(target.rows.switches),
-            "precision": str(target.free.dtype),
-            **run.plan._asdict(),
+            "precision": str(device_float()),
+            **sampler.plan._asdict(),
         }
-        self._prior = np.hstack(dataclasses.astuple(target.prior))
+        fleet = target.prior.measured
+        numbers = *dataclasses.astuple(target.prior), fleet.weight, fleet.rasch, fleet.scale
+        self._prior = np.hstack(numbers)
 
     def resume(self) -> bool:
         """Restore the run, if the file exists. A file of any other run is refused, not replaced."""
@@ -41,8 +46,15 @@ class Checkpoint:
         with open_npz(self.path) as saved:
             if "checkpoint" not in saved:
                 raise InputError(f"this is not a checkpoint of `sample`. {_FIX}")
-            saved.check_version(FORMAT_VERSION)
             about, prior = dict(saved.json("checkpoint")), saved["prior"]
+            if (saved["format_version"], about.get("release")) != (
+                FORMAT_VERSION,
+                nrmjax.__version__,
+            ):
+                raise InputError(
+                    "this checkpoint was written by another release of nrmjax, and only that "
+                    f"release can resume it. {_FIX}"
+                )
             changed = [name for name, value in self._about.items() if about.get(name) != value]
             # A prior that is chosen from the data can differ by rounding between machines.
             if prior.shape != self._prior.shape or not np.allclose(prior, self._prior, 1e-3, 1e-3):
@@ -52,13 +64,15 @@ class Checkpoint:
                     f"this checkpoint is of another run, which differs in: {', '.join(changed)}. "
                     + _FIX
                 )
-            self._run.restore(saved)
+            self._sampler.restore(saved)
+        if not np.array_equal(prior, self._prior):
+            self._sampler.refresh()
         return True
 
     def save(self) -> None:
         began = time.monotonic()
         about = {"checkpoint": as_json(self._about), "prior": self._prior}
-        write_npz(self.path, {"format_version": FORMAT_VERSION, **about, **self._run.arrays()})
+        write_npz(self.path, {"format_version": FORMAT_VERSION} | about | self._sampler.arrays())
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
 

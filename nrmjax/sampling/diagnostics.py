@@ -4,7 +4,7 @@ They agree with ArviZ's, which a run does not need to have installed. A variable
 gets NaN.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from numpyro.diagnostics import effective_sample_size
 from scipy import special, stats
 
-Draws = Float[np.ndarray, "chains draws variables"]
+Series = Float[np.ndarray, "chains draws variables"]
 PerVariable = Float[np.ndarray, "*variables"]
 
 MAX_THETA_R_HAT = 1.01
@@ -32,15 +32,16 @@ class Mixing(NamedTuple):
     share_of_items: float  # of item parameters, with R-hat up to MAX_R_HAT
 
     @classmethod
-    def of(cls, llms: Mapping[str, np.ndarray], item_r_hat: PerVariable) -> "Mixing":
-        """`llms` holds the draws of θ and the LLMs' other parameters, by name."""
-        flat = {name: x.reshape(*x.shape[:2], -1) for name, x in llms.items()}
-        theta = flat.pop("theta")
+    def of(
+        cls, thetas: Iterable[Series], others: Iterable[np.ndarray], item_r_hat: PerVariable
+    ) -> "Mixing":
+        """`thetas` are the raw and the adjusted draws, since either can hide the other's fault."""
+        theta = np.concatenate(list(thetas), 2)
         return cls(
             float(r_hat(theta).max()),
             float(bulk_ess(theta).min()),
             float(tail_ess(theta).min()),
-            float(np.max([1, *(r_hat(x).max() for x in flat.values())])),
+            float(np.max([1, *(r_hat(x.reshape(*x.shape[:2], -1)).max() for x in others)])),
             float((item_r_hat <= MAX_R_HAT).mean()),
         )
 
@@ -55,7 +56,7 @@ class Mixing(NamedTuple):
         )
 
 
-def r_hat(draws: Draws) -> PerVariable:
+def r_hat(draws: Series) -> PerVariable:
     """The larger of the split R-hats of the ranks, and of the ranks of distances to the median."""
     found = []
     for part in np.array_split(draws, 1 + draws.size // _VALUES_AT_ONCE, axis=2):
@@ -73,16 +74,16 @@ def r_hat_from_moments(mean: np.ndarray, variance: np.ndarray, length: int) -> P
     return np.sqrt((length - 1) / length * (1 + ratio))
 
 
-def bulk_ess(draws: Draws) -> PerVariable:
+def bulk_ess(draws: Series) -> PerVariable:
     return _ess(_normal_scores(_split(draws)))
 
 
-def tail_ess(draws: Draws) -> PerVariable:
+def tail_ess(draws: Series) -> PerVariable:
     low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
     return np.minimum(_ess(_split(draws <= low)), _ess(_split(draws <= high)))
 
 
-def _ess(draws: Draws) -> PerVariable:
+def _ess(draws: Series) -> PerVariable:
     size = draws.shape[0] * draws.shape[1]
     with np.errstate(all="ignore"):
         time = size / effective_sample_size(draws)
@@ -90,12 +91,12 @@ def _ess(draws: Draws) -> PerVariable:
     return size / np.maximum(time, 1 / np.log10(size))
 
 
-def _split(draws: np.ndarray) -> Draws:
+def _split(draws: np.ndarray) -> Series:
     half = draws.shape[1] // 2
     return np.concatenate([draws[:, :half], draws[:, -half:]], dtype=float)
 
 
-def _normal_scores(draws: Draws) -> Draws:
+def _normal_scores(draws: Series) -> Series:
     size = draws.shape[0] * draws.shape[1]
     ranks = stats.rankdata(draws.reshape(size, -1), axis=0).reshape(draws.shape)
     return special.ndtri((ranks - 3 / 8) / (size + 1 / 4))

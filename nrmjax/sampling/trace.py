@@ -1,6 +1,6 @@
 """The draws of a run, in bounded memory."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float
 from nrmjax.engine.devices import device_float
 from nrmjax.engine.packing import Rows
 from nrmjax.sampling.diagnostics import r_hat_from_moments
-from nrmjax.sampling.kernel import STATISTICS, Draw
 
-Table = Float[np.ndarray, "items 2*options+2"]
+STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
+ItemTable = Float[Any, "*rest items 2*options+2"]
 
 
 class Plan(NamedTuple):
@@ -26,7 +26,28 @@ class Plan(NamedTuple):
     item_draws: int  # the most that each chain may keep
 
 
-def named_items(table: Float[np.ndarray, "*rest items 2*options+2"]) -> dict[str, np.ndarray]:
+class Draws(NamedTuple):
+    """Consecutive draws of one chain, or of a batch. Only some draws' items are among them."""
+
+    statistics: Float[Any, "*chains draws statistics"]
+    llms: Float[Any, "*chains draws rows llms"]
+    items: Float[Any, "*chains kept items 2*options+2"]
+
+
+class Moments(NamedTuple):
+    """The mean and uncorrected variance of some draws, as NumPy's arrays or JAX's."""
+
+    mean: ItemTable
+    variance: ItemTable
+
+    def pooled(self, other: "Moments", share: Any) -> Self:
+        """Those of both sets of draws together, of which `other` has this share."""
+        between = share * (1 - share) * (other.mean - self.mean) ** 2
+        mean, within = ((1 - share) * x + share * y for x, y in zip(self, other, strict=True))
+        return self._make((mean, within + between))
+
+
+def named_items(table: ItemTable) -> dict[str, np.ndarray]:
     """Views of the columns of a draw's item table."""
     width = table.shape[-1] // 2 - 1
     return {
@@ -43,6 +64,14 @@ def in_use(n_options: np.ndarray) -> Bool[np.ndarray, "items 2*options+2"]:
     return np.hstack([exists, exists, np.ones((len(exists), 2), bool)])
 
 
+def item_summary(halves: Moments, length: int) -> Float[np.ndarray, "3 items 2*options+2"]:
+    """The mean, sd and split R-hat, from moments (2, chains, …) of chains of this length."""
+    first, second = (Moments(*each) for each in zip(*halves, strict=True))
+    mean, variance = first.pooled(second, 1 - length // 2 / length)
+    r_hat = r_hat_from_moments(*map(np.concatenate, halves), length // 2)
+    return np.stack([mean.mean(0), np.sqrt(variance.mean(0) + mean.var(0)), r_hat])
+
+
 class Trace:
     """Every draw of the LLMs, every `stride`-th of the items, and the items' moments over all.
 
@@ -56,7 +85,7 @@ class Trace:
         self._statistics = np.zeros((plan.chains, plan.most_draws, len(STATISTICS)))
         self._llms = np.zeros((plan.chains, plan.most_draws, rows.n_rows, n_llms), device_float())
         self._items = np.zeros((plan.chains, kept, *table), np.float32)
-        self._sums = np.zeros((2, plan.chains, 2, *table))  # power, chain, half of the chain
+        self._halves = np.zeros((2, 2, plan.chains, *table))  # moment, half of the chain, chain
 
     @property
     def statistics(self) -> dict[str, Float[np.ndarray, "chains draws"]]:
@@ -82,33 +111,30 @@ class Trace:
                 values[name] = np.exp(shared) if name == "gate_slope" else shared
         return values
 
-    def record(self, chain: int, index: int, draw: Draw) -> None:
-        """Chains may call this at the same time."""
-        self._statistics[chain, index], self._llms[chain, index] = draw.statistics, draw.llms
-        items, half = np.asarray(draw.items, float), int(index >= self.goal // 2)
-        self._sums[0, chain, half] += items
-        self._sums[1, chain, half] += items**2
-        if index % self.stride == 0:
-            self._items[chain, index // self.stride] = items
+    def record(self, draws: Draws) -> None:
+        """Add the next draws of all chains. Their items are those of every `stride`-th."""
+        span = slice(self.count, self.count + draws.llms.shape[1])
+        self._statistics[:, span], self._llms[:, span] = draws.statistics, draws.llms
+        kept, self.count = self.items.shape[1], span.stop
+        self.items[:, kept:] = draws.items
+
+    def close_half(self, moments: Moments) -> None:
+        """Keep the items' moments over the half of the chains that has just ended."""
+        self._halves[:, int(self.count == self.goal)] = moments
 
     def double(self) -> None:
         """Make room for as many draws again."""
+        first, second = (Moments(*self._halves[:, half]) for half in range(2))
+        self._halves[:, 0] = first.pooled(second, 1 - self.goal // 2 / self.goal)
         self.goal *= 2
-        self._sums[:, :, 0] += self._sums[:, :, 1]
-        self._sums[:, :, 1] = 0
         if -(-self.goal // self.stride) > self._items.shape[1]:
             self.stride *= 2
             for index in range(1, self.items.shape[1]):
                 self._items[:, index] = self._items[:, 2 * index]
 
-    def item_moments(self) -> tuple[Table, Table, Table]:
-        """The mean, standard deviation and split R-hat over all draws, once `goal` is reached."""
-        sizes = np.array([self.goal // 2, self.goal - self.goal // 2])[:, None, None]
-        mean, square = (self._sums / sizes).reshape(2, -1, *self._sums.shape[3:])
-        variance = np.maximum(square - mean**2, 0)
-        r_hat = r_hat_from_moments(mean, variance, self.goal // 2)
-        mean, square = self._sums.mean(1).sum(1) / self.goal
-        return mean, np.sqrt(np.maximum(square - mean**2, 0)), r_hat
+    def item_summary(self) -> Float[np.ndarray, "3 items 2*options+2"]:
+        """Over all draws, once `goal` is reached."""
+        return item_summary(Moments(*self._halves), self.goal)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a checkpoint must hold."""
@@ -117,7 +143,7 @@ class Trace:
             "statistics": self._statistics[:, : self.count],
             "llm_draws": self.llms,
             "item_draws": self.items,
-            "item_sums": self._sums,
+            "item_halves": self._halves,
         }
 
     def restore(self, saved: Any) -> None:

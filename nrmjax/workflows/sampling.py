@@ -1,9 +1,10 @@
 """`sample`: responses or a fit in, posterior draws out."""
 
-import dataclasses
+import functools
 import numbers
 from typing import Any
 
+import jax
 import numpy as np
 
 from nrmjax.data.errors import InputError, warn
@@ -12,18 +13,18 @@ from nrmjax.data.progress import progress_bar
 from nrmjax.data.responses import Responses
 from nrmjax.engine.devices import device_float
 from nrmjax.engine.packing import Rows
-from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.prior import Prior
 from nrmjax.results.fit import Fit
 from nrmjax.results.posterior import file as posterior_file
-from nrmjax.results.posterior.groups import build_groups
+from nrmjax.results.posterior.groups import Sampled, build_groups, reported_theta, with_posterior
 from nrmjax.results.posterior.pointwise import pointwise_groups
 from nrmjax.results.posterior.verdict import judge
-from nrmjax.sampling.chains import Run
+from nrmjax.sampling.chains import Sampler
 from nrmjax.sampling.checkpoint import Checkpoint
 from nrmjax.sampling.coordinates.target import Target
-from nrmjax.sampling.trace import Plan
+from nrmjax.sampling.diagnostics import Mixing
+from nrmjax.sampling.trace import Plan, Trace, in_use
 from nrmjax.workflows import fitting
 
 _FIRST_DRAWS, _MOST_DRAWS = 500, 2000
@@ -44,10 +45,13 @@ def sample(
     predictive: bool = False,
     memory_mb: float = 500,
     checkpoint: PathLike | None = None,
+    vectorized: bool | None = None,
     progress: bool | None = None,
 ) -> Any:
-    """Draw from the posterior of the default fit's model with NUTS.
+    """Draw from `log_posterior` with NUTS.
 
+    The draws of θ in `posterior` are adjusted to the fit's scale and covariance, so that their
+    intervals hold on other items. `raw_posterior` has them as drawn, and all other draws are raw.
     A run that has not mixed raises a warning. `posterior_summary` gives the verdict, a leaderboard
     and item intervals.
 
@@ -68,24 +72,21 @@ def sample(
         memory_mb: The most megabytes for the item draws, and as many again for those two additions
             together. Beyond it, only every n-th draw of them is kept.
         checkpoint: A file to save the run in as it goes. If it exists, the run goes on from it.
+        vectorized: Run the chains of each device together under `vmap`, as is the default on an
+            accelerator. On a CPU it is slower.
         progress: Show a progress bar. By default it shows in terminals and notebooks.
 
     Returns:
         An `InferenceData` with ArviZ 0.x; otherwise an `xarray.DataTree`.
     """
     check_settings(chains, draws, warmup, seed, target_accept, max_tree_depth, memory_mb)
+    if vectorized not in (None, True, False):
+        raise InputError(f"vectorized is {vectorized!r}. Give True, False or None.")
     fit = _fitted(data, prior, progress)
     assert isinstance(fit.model, LLMNRM) and fit.prior is not None
     data, values = fit.responses, fit.model.parameters()
     rows = Rows(fit.model.switches, int(data.n_options.max()), fit.model.epsilon)
-    fleet = fit.prior.fleet or measure_fleet(data, fit.observation_rule, fit.kinship)[0]
-    prior = dataclasses.replace(fit.prior, fleet=fleet)
-    target, llms = Target(data, fit.observation_rule, rows, prior), rows.pack(values)
-    if "anchor" in fit.settings:
-        raise InputError(
-            "This fit is on another fit's scale, and `sample` standardises θ over the fleet. "
-            "Give fit.responses."
-        )
+    target, llms = Target(data, fit.observation_rule, rows, fit.prior), rows.pack(values)
 
     def room(bytes_per_draw: int, least: int, what: str) -> int:
         """How many draws of each chain fit in memory."""
@@ -119,19 +120,19 @@ def sample(
         item_draws=int(min(item_draws, most)),
     )
 
-    run = Run(target, plan)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, run)
+    if vectorized is None:
+        vectorized = jax.default_backend() != "cpu"
+    sampler, mixed = Sampler(target, plan, vectorized=vectorized), functools.partial(_mixed, fit)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, sampler)
     with progress_bar(progress) as tick:
         tick("Preparing the sampler", None, None)
         if saved is None or not saved.resume():
-            run.begin(llms, np.stack([values["slopes"].T, values["intercepts"].T]))
-        if saved is None:
-            run.finish(tick)
-        else:
-            run.finish(tick, saved.save_if_due)
+            sampler.begin(llms, np.stack([values["slopes"].T, values["intercepts"].T]))
+        sampler.finish(mixed, tick, saved.save_if_due if saved else lambda: None)
+        if saved:
             saved.save()
         tick("Checking the chains", None, None)
-        groups = build_groups(fit, run)
+        groups = build_groups(fit, Sampled.of(sampler))
         if per_answer:
             wanted = {"log_likelihood": log_likelihood, "predictive": predictive}
             groups |= pointwise_groups(groups, data, pointwise_draws, tick, **wanted)
@@ -162,26 +163,25 @@ def check_settings(
         raise InputError(f"memory_mb is {memory_mb!r}. Give a number above 0, up to 4,000.")
 
 
+def _mixed(fit: Fit, trace: Trace) -> bool:
+    llms, r_hat = trace.named_llms(), trace.item_summary()[2][in_use(fit.responses.n_options)]
+    raw = llms.pop("theta")
+    return Mixing.of((raw, reported_theta(fit, raw)), llms.values(), r_hat).good
+
+
 def _fitted(data: Responses | Fit, prior: Prior | None, progress: bool | None) -> Fit:
-    """The mode to start from."""
+    """The mode to start from, whose errors the draws of θ are given."""
     if not isinstance(data, Fit):
         return fitting.fit(data, prior=prior, progress=progress)
-    if not isinstance(data.model, LLMNRM):
-        name = data.settings.get("model", type(data.model).__name__)
-        reason = f"is of the model {name!r}, and only the LLM-NRM family can be sampled"
-    elif data.prior is None:
-        reason = "used the paper's recipe, which has no proper prior and so no posterior"
-    elif getattr(data.model, "offsets", None) is not None:
-        reason = "has an ability per benchmark, and `sample` has one ability per LLM"
-    elif prior is None or prior == data.prior:
-        return data
-    else:
-        return fitting.fit(
-            data.responses,
-            model=data.settings.get("model", "llm-nrm"),
-            prior=prior,
-            gate=data.model.switches.gate,
-            unparsed=data.observation_rule.unparsed,
-            progress=progress,
-        )
-    raise InputError(f"This fit {reason}. Give its responses, or a default fit of them.")
+    fit = with_posterior(data)
+    assert isinstance(fit.model, LLMNRM)
+    if prior is None or prior == fit.prior:
+        return fit
+    return fitting.fit(
+        fit.responses,
+        model=fit.settings.get("model", "llm-nrm"),
+        prior=prior,
+        gate=fit.model.switches.gate,
+        unparsed=fit.observation_rule.unparsed,
+        progress=progress,
+    )

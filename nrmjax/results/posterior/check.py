@@ -82,9 +82,9 @@ def _check_same(groups: Groups, data: Responses, seen: np.ndarray) -> None:
         "n_options": data.n_options,
         "n_items": seen.sum(1),
     }
-    right = np.rint(np.nan_to_num(facts["accuracy"] * facts["n_items"]))
+    right = np.nan_to_num(facts["accuracy"] * facts["n_items"])
     same = all(np.array_equal(facts[name], value) for name, value in ours.items())
-    if not (same and np.array_equal(right, data.correct.sum(1))):
+    if not (same and np.allclose(right, data.credit.sum(1, dtype=float), 0, 0.01)):
         raise InputError(
             "These are not the responses that were sampled. Give the same LLMs, items and "
             "answers, in the same order."

@@ -18,13 +18,14 @@ from nrmjax.results.posterior.groups import FORMAT_VERSION, ITEM_DIMS, Groups, i
 
 _NEEDED = {
     "posterior": ("theta",),
-    "sample_stats": ("diverging", "tree_depth"),
+    "sample_stats": ("diverging",),
     "item_summary": tuple(ITEM_DIMS),
     "constant_data": (
         *("accuracy", "expected_accuracy", "n_items", "n_unparsed", "fit_theta_se", "flags"),
-        *("item_id", "benchmark", "key", "n_options"),
+        *("item_id", "benchmark", "key", "scored", "n_options", "disputed"),
     ),
     "item_posterior": (),
+    "raw_posterior": (),
 }
 _FIX = "Give the result of `nrmjax.sample`, or the file that `nrmjax sample` wrote."
 
@@ -83,6 +84,15 @@ def read(source: Any) -> Groups:
         ) from None
 
 
+def _from_version_1(facts: xr.Dataset) -> xr.Dataset:
+    """It knew of no disputed pair and no scored item."""
+    n_llms, n_items = facts.sizes["llm"], facts.sizes["item"]
+    return facts.assign(
+        disputed=(("llm", "rival"), np.zeros((n_llms, n_llms), bool)),
+        scored=("item", np.zeros(n_items, bool)),
+    )
+
+
 def _checked(groups: Groups) -> Groups:
     attrs = groups["posterior"].attrs if "posterior" in groups else {}
     version = attrs.get("format_version")
@@ -93,6 +103,8 @@ def _checked(groups: Groups) -> Groups:
             f"its format version is {version}, newer than this release reads "
             f"(up to {FORMAT_VERSION}). Upgrade nrmjax."
         )
+    if version == 1 and "fit_theta_se" in groups.get("constant_data", ()):
+        groups = groups | {"constant_data": _from_version_1(groups["constant_data"])}
     lacking = [
         f"{group}/{name}"
         for group, names in _NEEDED.items()
@@ -111,6 +123,7 @@ def _checked(groups: Groups) -> Groups:
         theta.dims != ("chain", "draw", "llm")
         or theta.sizes["draw"] < 10
         or theta.sizes["chain"] != bank.sizes.get("chain")
+        or theta.shape != groups.get("raw_posterior", groups["posterior"])["theta"].shape
         or not np.array_equal(theta["llm"], facts["llm"])
         or not np.array_equal(bank["item"], facts["item"])
     ):

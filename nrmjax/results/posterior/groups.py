@@ -1,22 +1,27 @@
-"""A finished run as named xarray datasets. docs/posterior.md has the layout."""
+"""A finished run as named xarray datasets. docs/formats/posterior.md has the layout."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 import nrmjax
+from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
 from nrmjax.models.base import Design
+from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.accuracy import expected_correct
 from nrmjax.results.fit import Fit
-from nrmjax.sampling.chains import Run
+from nrmjax.results.ranks import disputed_pairs
+from nrmjax.sampling.adjustment import Theta, adjusted
+from nrmjax.sampling.chains import Sampler
 from nrmjax.sampling.trace import named_items
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Groups = dict[str, xr.Dataset]
 
 LLM_DIMS = {
@@ -35,14 +40,72 @@ ITEM_DIMS = {
 }
 
 
-def build_groups(fit: Fit, run: Run) -> Groups:
-    data, trace, plan = fit.responses, run.trace, run.plan
+class Sampled(NamedTuple):
+    """Raw draws without names. Every array but `item_summary` has chains, then draws, first."""
+
+    llms: dict[str, np.ndarray]
+    items: dict[str, np.ndarray]  # of every `stride`-th draw
+    stride: int
+    item_summary: np.ndarray
+    statistics: dict[str, np.ndarray]
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, sampler: Sampler) -> "Sampled":
+        trace, target, values = sampler.trace, sampler.target, sampler.trace.statistics
+        baseline, steps = target.baseline(sampler.metric).sum(), values["n_steps"].astype(int)
+        # By ArviZ's names. The constants that the device leaves out are put back.
+        statistics = values | {
+            "lp": values["lp"] - baseline,
+            "energy": values["energy"] + baseline + target.size / 2,
+            "n_steps": steps,
+            "tree_depth": np.frexp(steps)[1].astype(int),
+            "diverging": values["diverging"] > 0,
+        }
+        names = "warmup", "seed", "target_accept", "max_tree_depth"
+        settings = {name: getattr(sampler.plan, name) for name in names}
+        items = named_items(trace.items), trace.stride, trace.item_summary()
+        return cls(trace.named_llms(), *items, statistics, settings)
+
+
+def with_posterior(fit: Fit) -> Fit:
+    """The fit, with a fleet in its prior; or an error that says why it has no posterior here."""
+    if not isinstance(fit.model, LLMNRM):
+        name = fit.settings.get("model", type(fit.model).__name__)
+        reason = f"is of the model {name!r}, and only the LLM-NRM family can be sampled"
+    elif fit.prior is None:
+        reason = "used the paper's recipe, which has no proper prior and so no posterior"
+    elif fit.model.offsets is not None:
+        reason = "has an ability per benchmark, and `sample` has one ability per LLM"
+    elif "anchor" in fit.settings:
+        reason = "is on another fit's scale, and `sample` centres θ on its own fleet"
+    elif fit.prior.fleet is not None:
+        return fit
+    else:  # a fit of version 1, in which every LLM had one vote
+        fleet = measure_fleet(fit.responses, fit.observation_rule, fit.kinship)[0]
+        return dataclasses.replace(fit, prior=dataclasses.replace(fit.prior, fleet=fleet))
+    raise InputError(f"This fit {reason}. Give its responses, or a default fit of them.")
+
+
+def reported_theta(fit: Fit, raw: Theta) -> Theta:
+    """The draws, with the fit's scale and covariance if it has one."""
+    if fit.theta_covariance is None:
+        return raw
+    assert fit.prior is not None
+    share = fit.prior.measured.share(fit.prior.probability_weight)
+    return adjusted(raw, fit.theta, fit.theta_covariance, share)
+
+
+def build_groups(fit: Fit, sampled: Sampled) -> Groups:
+    assert isinstance(fit.model, LLMNRM) and fit.prior is not None
+    data, raw, items = fit.responses, sampled.llms["theta"], sampled.items
     coords = {
-        "chain": np.arange(plan.chains),
-        "draw": np.arange(trace.count),
+        "chain": np.arange(raw.shape[0]),
+        "draw": np.arange(raw.shape[1]),
         "llm": data.models,
+        "rival": data.models,
         "item": item_labels(data),
-        "option": list(LETTERS[: run.target.rows.width]),
+        "option": list(LETTERS[: data.n_options.max()]),
         "statistic": ["mean", "sd", "r_hat"],
     }
 
@@ -51,28 +114,32 @@ def build_groups(fit: Fit, run: Run) -> Groups:
         found = xr.Dataset({k: ((*leading, *dims.get(k, ())), v) for k, v in values.items()})
         return found.assign_coords({dim: (coords | other_coords)[str(dim)] for dim in found.dims})
 
-    llms, items = trace.named_llms(), named_items(trace.items)
-    moments = named_items(np.stack(trace.item_moments()))
+    theta, moments = reported_theta(fit, raw), named_items(sampled.item_summary)
+    llms = sampled.llms | {"theta": theta}
     groups = {
-        "posterior": dataset(llms | items if trace.stride == 1 else llms, "chain", "draw"),
-        "sample_stats": dataset(_statistics(run), "chain", "draw"),
+        "posterior": dataset(llms | items if sampled.stride == 1 else llms, "chain", "draw"),
+        "sample_stats": dataset(sampled.statistics, "chain", "draw"),
         "item_summary": dataset(moments, "statistic"),
     }
-    if trace.stride > 1:
-        kept = coords["draw"][:: trace.stride]
+    if fit.theta_covariance is not None:
+        groups["raw_posterior"] = dataset({"theta": raw}, "chain", "draw")
+    if sampled.stride > 1:
+        kept = coords["draw"][:: sampled.stride]
         groups["item_posterior"] = dataset(items, "chain", "draw", draw=kept)
 
-    means = {name: x.mean((0, 1), dtype=float) for name, x in llms.items()}
+    means = {name: x.mean((0, 1), dtype=float) for name, x in sampled.llms.items()}
     means |= {name: moments[name][0] for name in ("slopes", "intercepts")}
-    epsilon = run.target.rows.epsilon
-    facts = _facts(fit, LLMNRM.from_parameters(Design.of(data), means, epsilon))
-    groups["constant_data"] = xr.Dataset(facts, {dim: coords[dim] for dim in ("llm", "item")})
+    mean_model = LLMNRM.from_parameters(Design.of(data), means, fit.model.epsilon)
+    groups["constant_data"] = xr.Dataset(
+        _facts(fit, mean_model, theta.mean((0, 1), dtype=float)),
+        {dim: coords[dim] for dim in ("llm", "rival", "item")},
+    )
     settings = {
-        "prior": run.target.prior.to_json(),
+        "prior": fit.prior.to_json(),
         "model": fit.settings.get("model", "llm-nrm"),
-        "epsilon": epsilon,
+        "epsilon": fit.model.epsilon,
         **fit.observation_rule._asdict(),
-        **{k: getattr(plan, k) for k in ("warmup", "seed", "target_accept", "max_tree_depth")},
+        **sampled.settings,
         "notes": fit.notes,
     }
     groups["posterior"].attrs = {
@@ -95,6 +162,11 @@ def settings_of(groups: Groups) -> dict[str, Any]:
     return json.loads(groups["posterior"].attrs["settings"])
 
 
+def raw_theta(groups: Groups) -> Theta:
+    """The draws of θ as the sampler made them, which go with those of the other parameters."""
+    return groups.get("raw_posterior", groups["posterior"])["theta"].to_numpy()
+
+
 def item_draws(groups: Groups) -> xr.Dataset:
     return groups.get("item_posterior", groups["posterior"])
 
@@ -110,6 +182,7 @@ def drawn_models(
     width = int(design.n_options.max())
     llms = {name: posterior[name].to_numpy() for name in LLM_DIMS if name in posterior}
     llms = {name: x[..., :width] if x.ndim == 4 else x for name, x in llms.items()}
+    llms["theta"] = raw_theta(groups)
     slopes, intercepts = bank["slopes"].to_numpy(), bank["intercepts"].to_numpy()
     places = [group.get_index("draw").get_indexer(draws) for group in (posterior, bank)]
 
@@ -124,27 +197,16 @@ def drawn_models(
     return draws, models()
 
 
-def _statistics(run: Run) -> dict[str, np.ndarray]:
-    """By ArviZ's names. The constants that the device leaves out are put back."""
-    values, baseline = run.trace.statistics, run.target.baseline(run.metric).sum()
-    steps = values["n_steps"].astype(int)
-    return values | {
-        "lp": values["lp"] - baseline,
-        "energy": values["energy"] + baseline + run.target.free.sum() / 2,
-        "n_steps": steps,
-        "tree_depth": np.frexp(steps)[1].astype(int),
-        "diverging": values["diverging"] > 0,
-    }
-
-
-def _facts(fit: Fit, mean_model: LLMNRM) -> dict[str, tuple[str, Any]]:
+def _facts(fit: Fit, mean_model: LLMNRM, theta: np.ndarray) -> dict[str, tuple[Any, Any]]:
     """What the tables show beside the draws."""
     data, rule = fit.responses, fit.observation_rule
     count = rule.observed(data.choice).sum(1)
-    covariance = fit.theta_covariance
+    covariance, disputed = fit.theta_covariance, fit.disputed
+    if covariance is not None:  # the posterior mean may order a pair that the fit does not
+        disputed = disputed | disputed_pairs(theta, covariance, data, rule)
     variance = np.full(data.n_llms, np.nan) if covariance is None else np.diag(covariance)
     per_llm = {
-        "accuracy": data.correct.sum(1) / np.where(count > 0, count, np.nan),
+        "accuracy": data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
         "expected_accuracy": expected_correct(mean_model, data, rule).sum(1) / data.n_items,
         "n_items": count,
         "n_unparsed": (data.choice == UNPARSED).sum(1),
@@ -155,7 +217,8 @@ def _facts(fit: Fit, mean_model: LLMNRM) -> dict[str, tuple[str, Any]]:
         "item_id": data.items,
         "benchmark": data.benchmark,
         "key": data.key,
+        "scored": data.scored,
         "n_options": data.n_options,
     }
-    sides = {"llm": per_llm, "item": per_item}
+    sides = {"llm": per_llm, "item": per_item, ("llm", "rival"): {"disputed": disputed}}
     return {name: (dim, x) for dim, side in sides.items() for name, x in side.items()}

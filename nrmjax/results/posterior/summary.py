@@ -4,25 +4,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from numpyro.infer import MCMC
 
 from nrmjax.data.errors import InputError, warn
 from nrmjax.data.responses import LETTERS, Responses
+from nrmjax.results.fit import Fit
 from nrmjax.results.posterior import file as posterior_file
 from nrmjax.results.posterior.check import predictive_check
-from nrmjax.results.posterior.groups import Groups, item_draws
-from nrmjax.results.posterior.verdict import item_r_hats, judge, too_narrow
-from nrmjax.results.ranks import ranks
+from nrmjax.results.posterior.groups import Groups, item_draws, raw_theta
+from nrmjax.results.posterior.mcmc import mcmc_groups
+from nrmjax.results.posterior.verdict import item_r_hats, judge
+from nrmjax.results.ranks import rank_intervals, ranks
 from nrmjax.sampling.diagnostics import bulk_ess, r_hat
 from nrmjax.sampling.trace import in_use
 
 NOT_CONVERGED = "chains did not converge"
-TOO_NARROW = "interval too narrow"
+NOT_ADJUSTED = "interval not adjusted"
 _ENDS = [0.025, 0.975]
 
 
 class PosteriorSummary:
-    """The result of `posterior_summary`. Its intervals are central 95% credible intervals.
+    """The result of `posterior_summary`. Its intervals hold the central 95% of the draws.
 
     Attributes:
         converged: Whether the run passed every check.
@@ -33,32 +35,36 @@ class PosteriorSummary:
         self._groups = groups
         self.converged, self.verdict, _ = judge(groups)
 
+    @property
+    def draws(self) -> Any:
+        """The named draws, as ArviZ's functions take them, without any pointwise terms."""
+        return posterior_file.for_arviz(self._groups)
+
     def leaderboard(self) -> pd.DataFrame:
         """One row per LLM, best first, with the columns of `Fit.leaderboard` and two more.
 
-        `theta` and `theta_se` are the posterior mean and standard deviation. `rank_low` and
-        `rank_high` bound the LLM's rank in 95% of the draws. `r_hat` and `ess` are those of θ.
+        `theta` and `theta_se` are the mean and standard deviation of the adjusted draws.
+        `rank_low` to `rank_high` hold the LLM's rank with 95% confidence, as the fit's do. `r_hat`
+        and `ess` are those of θ: the worse of the raw draws' and the adjusted ones'.
         """
         self._remind()
         posterior, facts = self._groups["posterior"], self._groups["constant_data"]
         chains = posterior["theta"].to_numpy().astype(float)
         theta = chains.reshape(-1, chains.shape[2])
-        place, rank = rankdata(-theta, "min", axis=1), ranks(theta.mean(0))
-        best, worst = np.quantile(place, _ENDS, axis=0, method="inverted_cdf").astype(int)
+        raw, disputed = raw_theta(self._groups), facts["disputed"].to_numpy()
+        best, worst = rank_intervals(theta.mean(0), np.cov(theta.T), disputed)
         low, high = np.quantile(theta, _ENDS, axis=0)
         sharpness = 1.0
         if "sharpness" in posterior:
             sharpness = posterior["sharpness"].to_numpy().mean((0, 1), dtype=float)
         general = [] if self.converged else [NOT_CONVERGED]
-        flags = zip(
-            np.where(too_narrow(self._groups), TOO_NARROW, ""), facts["flags"].values, strict=True
-        )
+        general += [] if "raw_posterior" in self._groups else [NOT_ADJUSTED]
         table = pd.DataFrame(
             {
                 "model": facts["llm"].to_numpy(),
-                "rank": rank,
-                "rank_low": np.minimum(best, rank),
-                "rank_high": np.maximum(worst, rank),
+                "rank": ranks(theta.mean(0)),
+                "rank_low": best,
+                "rank_high": worst,
                 "theta": theta.mean(0),
                 "theta_se": theta.std(0, ddof=1),
                 "theta_low": low,
@@ -66,9 +72,11 @@ class PosteriorSummary:
                 **{name: facts[name].to_numpy() for name in ("accuracy", "expected_accuracy")},
                 "sharpness": sharpness,
                 **{name: facts[name].to_numpy() for name in ("n_items", "n_unparsed")},
-                "r_hat": r_hat(chains),
-                "ess": bulk_ess(chains),
-                "flags": ["; ".join(filter(None, [*general, *own])) for own in flags],
+                "r_hat": np.maximum(r_hat(chains), r_hat(raw)),
+                "ess": np.minimum(bulk_ess(chains), bulk_ess(raw)),
+                "flags": [
+                    "; ".join(filter(None, [*general, own])) for own in facts["flags"].values
+                ],
             }
         )
         return table.sort_values("rank", kind="stable", ignore_index=True)
@@ -95,7 +103,7 @@ class PosteriorSummary:
         columns: dict[str, Any] = {
             "item": facts["item_id"].to_numpy(),
             "benchmark": facts["benchmark"].to_numpy(),
-            "key": np.array(list(LETTERS))[facts["key"].to_numpy()],
+            "key": np.where(facts["scored"], "", np.array(list(LETTERS))[facts["key"].to_numpy()]),
             "n_options": n_options.to_numpy(),
         }
 
@@ -139,10 +147,15 @@ class PosteriorSummary:
         return self.verdict
 
 
-def posterior_summary(posterior: Any) -> PosteriorSummary:
+def posterior_summary(posterior: Any, fit: Fit | None = None) -> PosteriorSummary:
     """Judge a run, and get its leaderboard, P(A beats B), item intervals and predictive check.
 
     Args:
-        posterior: The result of `sample`; or its NetCDF file, or the folder of `posterior.nc`.
+        posterior: The result of `sample`; its NetCDF file, or the folder of `posterior.nc`; or,
+            with `fit`, a NumPyro `MCMC` that has run a model which calls `numpyro_model`.
+        fit: For an `MCMC`: the fit of the same responses, which gives the names, and the scale and
+            errors to which θ's draws are adjusted.
     """
+    if isinstance(posterior, MCMC) or fit is not None:
+        return PosteriorSummary(mcmc_groups(posterior, fit))
     return PosteriorSummary(posterior_file.read(posterior))

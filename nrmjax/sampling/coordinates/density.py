@@ -1,8 +1,9 @@
 """The log posterior on the device: the default fit's objective, in whitened coordinates.
 
-The coordinates cover the gauge once, so that NUTS has no flat direction to wander along. θ lies on
-a sphere, which is charted by stereographic projection about the metric's centre. An item's slopes
-and intercepts sum to zero, and follow the LLMs along the directions that couple the two most.
+The coordinates cover the gauge once, so that NUTS has no flat direction to wander along. Without a
+tether θ lies on a sphere, which is charted by stereographic projection about the metric's centre.
+An item's slopes and intercepts sum to zero, and follow the LLMs along the directions that couple
+the two most. A position does not depend on how the items are cut into blocks.
 """
 
 import functools
@@ -10,20 +11,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from nrmjax.engine.compiling import einsum, stored
 from nrmjax.engine.gradient import chunk_gradient
 from nrmjax.engine.layout import Block
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.penalty import Penalty
 from nrmjax.models import equations
+from nrmjax.models.gauge import in_gauge
+from nrmjax.models.prior import LLMPrior
 
 Stacked = Float[Array, "blocks 2 options items"]
 Position = Float[Array, " coordinates"]
 
 
-class Bucket(NamedTuple):
+class ItemChart(NamedTuple):
     """The items of one chunk. Each is `centre` + `roots` · its coordinates + `follow` · amplitudes.
 
     `baseline` is about what an item adds to the potential. Without it, the potential of a large
@@ -39,9 +41,11 @@ class Bucket(NamedTuple):
 
 
 class Density(NamedTuple):
-    """Every array that the potential needs. See `nuts_metric.Metric` for the LLMs' side."""
+    """Every array that the potential needs. `target.Metric` explains the LLMs' coordinates."""
 
-    fleet: dict[str, Any]
+    llm_prior: LLMPrior
+    share: Float[Array, " llms"]
+    on_sphere: Bool[Array, ""]
     precision: Float[Array, "2 1 1"]
     probability_weight: Float[Array, ""]
     centre: Float[Array, "rows llms"]
@@ -49,21 +53,19 @@ class Density(NamedTuple):
     normals: Float[Array, "conditions lines*own"]
     factors: Float[Array, "factors lines*own"]
     gains: Float[Array, " factors"]
-    buckets: list[Bucket]
-    order: Int[Array, " items"]  # each item's place among the buckets' slots
-    free: Position  # 0 for the coordinates that only pad
+    charts: list[ItemChart]
+    sources: Int[Array, " slots"]  # the item coordinate that each slot of the charts takes
+    places: Int[Array, " item_coordinates"]  # the inverse of `sources`
+    order: Int[Array, " items"]  # each item's place among the charts' items
 
 
-class Point(NamedTuple):
-    llms: Float[Array, "rows llms"]
-    items: list[Stacked]
-    log_volume: Float[Array, ""]
-
-
-def locate(rows: Rows, density: Density, position: Position) -> Point:
-    """The parameters at some coordinates, and the log of the prior volume per unit of those."""
+def locate(
+    rows: Rows, density: Density, position: Position
+) -> tuple[Float[Array, "rows llms"], list[Stacked], Float[Array, ""]]:
+    """The LLMs and items at some coordinates, and the log of their volume per unit of those."""
     lines, own, _ = density.roots.shape
-    white, start = position[: lines * own], lines * own
+    for_llms, for_items = jnp.split(position, [len(position) - len(density.places)])
+    white = jnp.pad(for_llms, (0, lines * own - len(for_llms)))
     across = einsum("cp,p->c", density.normals, white)
     along = einsum("fp,p->f", density.factors, white)
     white = white - einsum("cp,c->p", density.normals, across)
@@ -72,21 +74,34 @@ def locate(rows: Rows, density: Density, position: Position) -> Point:
     shared = jnp.broadcast_to(step[-1, : rows.n_rows - own, None], density.centre[own:].shape)
     step = jnp.concatenate([step[:-1].T, shared])
 
-    fleet = Penalty(rows=rows, **density.fleet)
-    reach = fleet.scaled * (fleet.share * step[0] ** 2).sum() / 4
-    llms = fleet.normalise((density.centre + step).at[0].add(-reach * density.centre[0]), jnp)
+    reach = density.on_sphere * (density.share * step[0] ** 2).sum() / 4
+    llms = (density.centre + step).at[0].add(-reach * density.centre[0])
+    parts = {name: llms[span] for name, span in rows.slices.items()}
+    llms = jnp.concatenate(list(in_gauge(parts, density.share, density.on_sphere, jnp).values()))
     # The coordinates across the gauge move nothing, and are given a standard normal density.
     log_volume = -(lines - 3) * jnp.log1p(reach) - 0.5 * (across**2).sum()
 
-    items = []
-    for bucket in density.buckets:
-        size, n_blocks, *_, per_block = bucket.roots.shape
+    items, slots, start = [], _deal(for_items, density.sources, density.places), 0
+    for chart in density.charts:
+        size, n_blocks, *_, per_block = chart.roots.shape
         end = start + size * n_blocks * per_block
-        white, start = position[start:end].reshape(size, n_blocks, 1, 1, per_block), end
-        follow = bucket.follow.reshape(len(along), -1)
-        shift = einsum("f,fx->x", density.gains * along, follow).reshape(bucket.centre.shape)
-        items.append(bucket.centre + shift + _mix(bucket.roots, white))
-    return Point(llms, items, log_volume)
+        white, start = slots[start:end].reshape(size, n_blocks, 1, 1, per_block), end
+        follow = chart.follow.reshape(len(along), -1)
+        shift = einsum("f,fx->x", density.gains * along, follow).reshape(chart.centre.shape)
+        items.append(chart.centre + shift + _mix(chart.roots, white))
+    return llms, items, log_volume
+
+
+@jax.custom_vjp
+def _deal(values: Array, sources: Array, places: Array) -> Array:
+    """values[sources]. Slots that only pad have roots of 0, so the transpose is a gather too."""
+    return stored(values.at[sources].get(mode="promise_in_bounds", wrap_negative_indices=False))
+
+
+_deal.defvjp(
+    lambda values, sources, places: (_deal(values, sources, places), (places, sources)),
+    lambda inverse, gradient: (_deal(gradient, *inverse), None, None),
+)
 
 
 @jax.custom_vjp
@@ -119,21 +134,21 @@ def likelihood_pass(
 
 
 def _item_terms_and_gradients(
-    rows: Rows, llms: Array, items: Stacked, bucket: Bucket, precision: Array, weight: Array
+    rows: Rows, llms: Array, items: Stacked, chart: ItemChart, precision: Array, weight: Array
 ) -> tuple[Array, tuple[Array, Stacked]]:
-    losses, for_llms, for_items = likelihood_pass(rows, llms, bucket.blocks, items, weight)
-    offset = items - bucket.prior_mean
+    losses, for_llms, for_items = likelihood_pass(rows, llms, chart.blocks, items, weight)
+    offset = items - chart.prior_mean
     pull = precision[None] * offset
-    total = (losses - bucket.baseline + 0.5 * (pull * offset).sum((1, 2))).sum()
+    total = (losses - chart.baseline + 0.5 * (pull * offset).sum((1, 2))).sum()
     return total, (for_llms, for_items + pull)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _item_terms(
-    rows: Rows, llms: Array, items: Stacked, bucket: Bucket, precision: Array, weight: Array
+    rows: Rows, llms: Array, items: Stacked, chart: ItemChart, precision: Array, weight: Array
 ) -> Array:
-    """A bucket's likelihood and item priors, as a loss."""
-    return _item_terms_and_gradients(rows, llms, items, bucket, precision, weight)[0]
+    """A chunk's likelihood and item priors, as a loss."""
+    return _item_terms_and_gradients(rows, llms, items, chart, precision, weight)[0]
 
 
 _item_terms.defvjp(
@@ -143,12 +158,16 @@ _item_terms.defvjp(
 
 
 def potential(rows: Rows, density: Density, position: Position) -> Float[Array, ""]:
-    """Minus the log posterior of the coordinates, less the buckets' baselines."""
+    """Minus the log posterior of the coordinates, less the charts' baselines."""
     llms, items, log_volume = locate(rows, density, position)
-    total = Penalty(rows=rows, **density.fleet)(llms) - log_volume
-    for bucket, values in zip(density.buckets, items, strict=True):
+    named = {
+        name: llms[span] if span.start < rows.n_own else llms[span, 0]
+        for name, span in rows.slices.items()
+    }
+    total = -density.llm_prior.log_prob(named, jnp) - log_volume
+    for chart, values in zip(density.charts, items, strict=True):
         total += _item_terms(
-            rows, llms, values, bucket, density.precision, density.probability_weight
+            rows, llms, values, chart, density.precision, density.probability_weight
         )
     return total
 
@@ -159,10 +178,10 @@ def parameters(
     """The LLM matrix; and each item's slopes, intercepts, difficulty and discrimination."""
     llms, items, _ = locate(rows, density, position)
     tables = []
-    for bucket, values in zip(density.buckets, items, strict=True):
+    for chart, values in zip(density.charts, items, strict=True):
         width = values.shape[2]
         a, c = values.transpose(1, 2, 0, 3)
-        masks = equations.option_masks(bucket.blocks.key, bucket.blocks.n_options, width)
+        masks = equations.option_masks(chart.blocks.key, chart.blocks.n_options, width)
         b = equations.difficulty(a, c, *masks, rows.epsilon)
         spare = jnp.zeros((rows.width - width, *b.shape))
         rise = equations.key_margin(a, c, *masks)[1]

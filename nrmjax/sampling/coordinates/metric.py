@@ -5,6 +5,7 @@ LLMs almost for free. All of it is measured by differences of the fast gradient.
 only slow the chains; it cannot change what they converge to.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxtyping import Float
 
 from nrmjax.fitting.inverse import to_matrix, to_vector
 from nrmjax.fitting.penalty import Matrix
-from nrmjax.sampling.coordinates.target import Items, Metric, Target
+from nrmjax.sampling.coordinates.target import Items, Metric, OnDevice, Target
 
 _NUDGE = 4e-3
 _FACTORS = 16
@@ -27,43 +28,41 @@ _LLM_STRIDE = 1.3
 class _Hessian:
     """Products with the mean Hessian of the negative log-likelihood over some points."""
 
-    def __init__(self, target: Target, points: Sequence[tuple[Matrix, Items]]) -> None:
-        self._target, self._points = target, points
-        self.gradients = self._mean_gradients(0.0, 0.0)
+    def __init__(self, target: Target, points: Sequence[OnDevice]) -> None:
+        self._at = functools.partial(target.mean_gradients, points)
+        self.gradients = self._at()[1:]
 
     def times(self, llms: Matrix | float = 0.0, items: Items | float = 0.0) -> list[np.ndarray]:
         size = _NUDGE / max(np.abs(llms).max(), np.abs(items).max(), 1e-12)
-        moved = self._mean_gradients(size * llms, size * items)
+        moved = self._at(size * llms, size * items)[1:]
         return [(new - old) / size for new, old in zip(moved, self.gradients, strict=True)]
-
-    def _mean_gradients(self, llms: Matrix | float, items: Items | float) -> list[np.ndarray]:
-        found = [self._target.gradients(x + llms, y + items)[1:] for x, y in self._points]
-        return [np.mean(part, 0) for part in zip(*found, strict=True)]
 
 
 def measure_metric(target: Target, points: Sequence[tuple[Matrix, Items]]) -> Metric:
     """The metric about the mean of `points`: the mode, or draws from the warm-up."""
-    fleet, rows = target.fleet, target.rows
+    penalty, rows, n_options = target.penalty, target.rows, target.data.n_options
     llms, items = (np.mean(part, 0, dtype=float) for part in zip(*points, strict=True))
-    llms = fleet.normalise(llms)
-    exists = np.arange(rows.width)[:, None] < target.n_options
-    items = exists * (items - (exists * items).sum(1, keepdims=True) / target.n_options)
+    llms = penalty.normalise(llms)
+    exists = np.arange(rows.width)[:, None] < n_options
+    items = exists * (items - (exists * items).sum(1, keepdims=True) / n_options)
 
-    hessian = _Hessian(target, points)
-    diagonal = np.mean([fleet.project(x, hessian.gradients[0])[1] for x, _ in points], 0)
+    placed = [target.put(*point) for point in points]
+    hessian = _Hessian(target, placed)
+    diagonal = np.mean([penalty.project(x, hessian.gradients[0])[1] for x, _ in points], 0)
     roots = _llm_roots(target, hessian, diagonal)
     item_roots = _item_roots(target, hessian, exists)
 
     def rooted(vector: np.ndarray) -> np.ndarray:
         return (roots @ vector.reshape(len(roots), -1, 1))[..., 0]
 
-    row, normal, _ = fleet.constraints(llms)
+    free = target.n_llm_coordinates
+    row, normal, _ = penalty.constraints(llms)
     normals = np.zeros((len(row), *roots.shape[:2]))
     normals[:, :-1] = roots[:-1, row].swapaxes(0, 1) * normal[..., None]
-    normals = _orthonormal(normals.reshape(len(row), -1), target.free_llms)
+    normals = _orthonormal(normals.reshape(len(row), -1), free)
 
     if len(points) > _COUPLING_POINTS:
-        hessian = _Hessian(target, points[-_COUPLING_POINTS:])
+        hessian = _Hessian(target, placed[-_COUPLING_POINTS:])
 
     def soften(direction: np.ndarray) -> tuple[np.ndarray, Items]:
         """What the whitened Hessian loses along a direction if the items follow; and their move."""
@@ -75,11 +74,11 @@ def measure_metric(target: Target, points: Sequence[tuple[Matrix, Items]]) -> Me
         return direction - rooted(to_vector(rows, force)).ravel(), follow
 
     # Subspace iteration, from the moves that the items are known to follow.
-    count = min(_FACTORS, int(target.free_llms.sum()) - len(normals))
+    count = min(_FACTORS, free - len(normals))
     factors = images = _guesses(target, llms, roots, count)
     follow = ()
     for _ in range(_PASSES):
-        factors = _orthonormal(np.concatenate([normals, images]), target.free_llms)[len(normals) :]
+        factors = _orthonormal(np.concatenate([normals, images]), free)[len(normals) :]
         images, follow = map(np.array, zip(*map(soften, factors), strict=True))
     softness, turn = np.linalg.eigh((factors @ images.T + images @ factors.T) / 2)
     gains = np.maximum(np.abs(1 - softness), _LEAST_STIFFNESS) ** -0.5
@@ -98,7 +97,7 @@ def _llm_roots(
     blocks = np.concatenate([exact[:, :own, :own], np.eye(own)[None]])
     blocks[-1, : n_rows - own, : n_rows - own] = exact[:, own:, own:].sum(0)
     values, vectors = np.linalg.eigh((blocks + blocks.swapaxes(1, 2)) / 2)
-    least = 0.5 * target.fleet.precision[:own].min()
+    least = 0.5 * target.penalty.precision[:own].min()
     return vectors * np.maximum(np.abs(values), least)[:, None] ** -0.5 @ vectors.swapaxes(1, 2)
 
 
@@ -112,8 +111,8 @@ def _item_roots(
     sd = np.repeat(target.precision.ravel() ** -0.5, width)
     blocks = np.moveaxis(columns.reshape(2 * width, 2 * width, n_items), -1, 0) * np.outer(sd, sd)
     roots = np.zeros((n_items, 2 * width, 2 * width - 2))
-    for count in np.unique(target.n_options).tolist():
-        which = target.n_options == count
+    for count in np.unique(target.data.n_options).tolist():
+        which = target.data.n_options == count
         contrasts = np.zeros((width, count - 1))
         contrasts[:count] = np.linalg.eigh(np.eye(count) - 1 / count)[1][:, 1:]
         basis = np.kron(np.eye(2), contrasts)
@@ -135,7 +134,7 @@ def _guesses(target: Target, llms: Matrix, roots: np.ndarray, count: int) -> np.
     return white + 0.1 * white.std() * rng.normal(size=white.shape)
 
 
-def _orthonormal(vectors: Float[np.ndarray, "n size"], free: np.ndarray) -> np.ndarray:
+def _orthonormal(vectors: Float[np.ndarray, "n size"], free: int) -> np.ndarray:
     found = np.zeros(vectors.shape)
-    found[:, free] = np.linalg.qr(vectors[:, free].T)[0].T
+    found[:, :free] = np.linalg.qr(vectors[:, :free].T)[0].T
     return found

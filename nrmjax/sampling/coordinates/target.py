@@ -1,9 +1,10 @@
 """What NUTS samples, on the host: responses, prior and gauge, and the way to the device."""
 
-import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -16,7 +17,7 @@ from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import prior_mean
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
-from nrmjax.sampling.coordinates.density import Bucket, Density, likelihood_pass
+from nrmjax.sampling.coordinates.density import Density, ItemChart, likelihood_pass
 
 Items = Float[np.ndarray, "2 options items"]
 
@@ -24,7 +25,7 @@ Items = Float[np.ndarray, "2 options items"]
 class Metric(NamedTuple):
     """A linear map from coordinates to steps away from the centre (`llms`, `items`).
 
-    The LLMs' coordinates have the shape of the vectors of `inference.inverse`. Their part along
+    The LLMs' coordinates have the shape of the vectors of `fitting.inverse`. Their part along
     `normals`, which would leave the gauge, is dropped; that along each of `factors` is multiplied
     by its gain; and each line is then multiplied by its root. Items step by their own roots, plus
     `follow` for each unit along a factor.
@@ -40,67 +41,97 @@ class Metric(NamedTuple):
     follow: Float[np.ndarray, "factors 2 options items"]
 
 
+OnDevice = tuple[Float[Array, "rows llms"], list[Array]]  # the LLMs, and each chunk's items
+
+
 @Kernel
-def _gradients(
-    rows: Rows, llms: Array, blocks: list[Block], items: list[Array], weight: Any
+def _add_gradients(
+    rows: Rows, blocks: list[Block], weight: Any, point: OnDevice, move: OnDevice, total: Any
 ) -> Any:
-    return [likelihood_pass(rows, llms, b, x, weight) for b, x in zip(blocks, items, strict=True)]
+    llms, items = jax.tree.map(jnp.add, point, move)
+    found = [likelihood_pass(rows, llms, b, x, weight) for b, x in zip(blocks, items, strict=True)]
+    return jax.tree.map(jnp.add, total, found)
 
 
 class Target:
-    """The posterior of the default fit's parameters."""
+    """`log_posterior` as a density of coordinates: the LLMs', then the items' axis by axis."""
 
     def __init__(self, data: Responses, rule: ObservationRule, rows: Rows, prior: Prior) -> None:
-        self.rows, self.prior, self.n_options = rows, prior, data.n_options
+        self.data, self.rule, self.rows, self.prior = data, rule, rows, prior
         self.layout = Layout(data, rule, weight=prior.measured.weight, pieces=1)
-        self.fleet = Penalty.of(rows, prior)
+        self.penalty = Penalty.of(rows, prior)
         self.prior_mean = prior_mean(prior, data)
         self.precision = prior.for_items().precision
-        lines = np.ones((data.n_llms + 1, rows.n_own), bool)
-        lines[-1, rows.n_rows - rows.n_own :] = False
-        self.free_llms = lines.ravel()
-        self.free_items = np.arange(2 * rows.width - 2)[:, None] < 2 * data.n_options - 2
-        self.free = self._join(self.free_llms, self.free_items)
+        # The last line holds the shared rows, and only pads after them.
+        self.n_llm_coordinates = data.n_llms * rows.n_own + rows.n_rows - rows.n_own
+        self._free_items = np.arange(2 * rows.width - 2)[:, None] < 2 * data.n_options - 2
+        self.size = self.n_llm_coordinates + int(self._free_items.sum())
 
-    def gradients(self, llms: Matrix, items: Items) -> tuple[np.ndarray, Matrix, Items]:
-        """The negative log-likelihood of each item, and its gradients for LLMs and items."""
-        chunks = self.layout.chunks
-        llms, weight = _floats((llms, self.prior.probability_weight))
-        found = _gradients(self.rows, llms, [c.blocks for c in chunks], self._stack(items), weight)
-        losses, for_llms = np.zeros(items.shape[-1]), np.zeros(llms.shape)
-        for chunk, (loss, gradient, _) in zip(chunks, found, strict=True):
+    def put(self, llms: Matrix, items: Items) -> OnDevice:
+        return jax.device_put((_floats(llms), self._stack(items)))
+
+    def mean_gradients(
+        self, points: Sequence[OnDevice], llms: Matrix | float = 0.0, items: Items | float = 0.0
+    ) -> tuple[Float[np.ndarray, " items"], Matrix, Items]:
+        """Each item's negative log-likelihood, and the gradients, averaged over moved points."""
+        chunks, no_llms = self.layout.chunks, np.zeros(self.penalty.mean.shape)
+        move = self.put(no_llms + llms, np.broadcast_to(items, self.prior_mean.shape))
+        fixed = [chunk.blocks for chunk in chunks], _floats(self.prior.probability_weight)
+        total = _floats(
+            [
+                (np.zeros(chunk.shape), no_llms, np.zeros(x.shape))
+                for chunk, x in zip(chunks, move[1], strict=True)
+            ]
+        )
+        for point in points:
+            total = _add_gradients(self.rows, *fixed, point, move, total)
+        total = jax.tree.map(lambda x: x.astype(float) / len(points), jax.device_get(total))
+        each, for_llms, for_items = zip(*total, strict=True)
+        losses = np.zeros(self.data.n_items)
+        for chunk, loss in zip(chunks, each, strict=True):
             losses[chunk.index] = unstack(chunk, loss)
-            for_llms += np.asarray(gradient)
-        return losses, for_llms, self.layout.gather([each[2] for each in found])
+        return losses, np.sum(for_llms, 0), self.layout.gather(for_items)
 
     def baseline(self, metric: Metric) -> Float[np.ndarray, " items"]:
         """Each item's loss at the centre, and the half per parameter that a draw adds to it."""
         penalty = 0.5 * (self.precision * (metric.items - self.prior_mean) ** 2).sum((0, 1))
-        return self.gradients(metric.llms, metric.items)[0] + penalty + self.n_options - 1
+        losses = self.mean_gradients([self.put(metric.llms, metric.items)])[0]
+        return losses + penalty + self.data.n_options - 1
 
     def density(self, metric: Metric) -> Density:
-        chunks, buckets = self.layout.chunks, []
+        chunks, charts, sources = self.layout.chunks, [], []
         parts = (self.prior_mean, metric.items, metric.item_roots, metric.follow)
         baselines = self._stack(self.baseline(metric)[None, None])
-        order, start = np.zeros(self.layout.n_items, np.int32), 0
+        coordinate = np.full(self._free_items.shape, -1, np.int32)
+        coordinate[self._free_items] = np.arange(self._free_items.sum())
+        order, start = np.zeros(self.data.n_items, np.int32), 0
         for chunk, mean, centre, roots, follow, baseline in zip(
             chunks, *map(self._stack, parts), baselines, strict=True
         ):
             roots = roots[: 2 * chunk.width - 2]
-            buckets.append(Bucket(chunk.blocks, mean, centre, roots, follow, baseline[:, 0, 0]))
+            charts.append(ItemChart(chunk.blocks, mean, centre, roots, follow, baseline[:, 0, 0]))
+            spare = (0, 0), (0, baseline.size - len(chunk.index))
+            sources.append(np.pad(coordinate[: len(roots), chunk.index], spare, constant_values=-1))
             order[chunk.index] = start + np.arange(len(chunk.index))
             start += baseline.size
-        fields = {f.name: getattr(self.fleet, f.name) for f in dataclasses.fields(self.fleet)}
-        fleet = {name: value for name, value in fields.items() if name != "rows"}
-        priors = (fleet, self.precision, self.prior.probability_weight)
-        for_llms = (metric.llms, metric.roots, metric.normals, metric.factors, metric.gains)
-        return Density._make((*_floats(priors + for_llms), buckets, order, self.free))
+        sources = np.concatenate(sources, None)
+        places = np.argsort(sources)[np.count_nonzero(sources < 0) :].astype(np.int32)
+        for_llms = metric.llms, metric.roots, metric.normals, metric.factors, metric.gains
+        return Density._make(
+            [
+                *_floats((self.prior.for_llms(), self.penalty.share)),
+                np.bool_(self.penalty.scaled),
+                *_floats((self.precision, self.prior.probability_weight, *for_llms)),
+                *(charts, np.maximum(sources, 0), places, order),
+            ]
+        )
 
     def position(self, metric: Metric, llms: Matrix, items: Items) -> np.ndarray:
         """The coordinates of parameters that are in the gauge: the inverse of `locate`."""
-        own, centre, share = self.rows.n_own, metric.llms, self.fleet.share
-        step, cosine = llms - centre, share @ (llms[0] * centre[0])
-        if self.fleet.scaled:
+        own, centre, share = self.rows.n_own, metric.llms, self.penalty.share
+        step = llms - centre
+        if self.penalty.scaled:
+            cosine = share @ (llms[0] * centre[0])
             step[0] = 2 * (llms[0] - cosine * centre[0]) / max(1 + cosine, 1e-6)
         if self.rows.switches.sharpness:
             step[1] -= (share * np.exp(2 * centre[1])) @ step[1]
@@ -113,15 +144,8 @@ class Target:
         # An item's roots are orthogonal under its prior's precision.
         dual = metric.item_roots * self.precision
         length = np.einsum("xpki,xpki->xi", dual, metric.item_roots)
-        return self._join(white, np.einsum("xpki,pki->xi", dual, rest) / np.maximum(length, 1e-30))
-
-    def _join(self, for_llms: np.ndarray, for_items: np.ndarray) -> np.ndarray:
-        parts = [for_llms]
-        for chunk in self.layout.chunks:
-            slots = np.zeros((2 * chunk.width - 2, np.prod(chunk.shape)))
-            slots[:, : len(chunk.index)] = for_items[: len(slots), chunk.index]
-            parts.append(slots.ravel())
-        return np.concatenate(parts).astype(device_float())
+        for_items = np.einsum("xpki,pki->xi", dual, rest) / np.maximum(length, 1e-30)
+        return np.concatenate([white[: self.n_llm_coordinates], for_items[self._free_items]])
 
     def _stack(self, values: Float[np.ndarray, "*rest parts options items"]) -> list[Any]:
         """One array (…, blocks, parts, options, items per block) per chunk."""

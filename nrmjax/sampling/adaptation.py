@@ -1,0 +1,45 @@
+"""Tuning the step size: NumPyro's dual averaging, as a pure update of a named state."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from numpyro.infer.hmc_util import dual_averaging
+
+PerChain = Float[Any, "*chains"]
+
+# Hoffman and Gelman's γ of 0.05 searches widely. Whitened coordinates give a good first guess.
+_GAMMA = 0.3
+
+
+class StepSize(NamedTuple):
+    """The state of dual averaging, in logs."""
+
+    current: PerChain
+    averaged: PerChain
+    mean_shortfall: PerChain
+    count: PerChain
+    centre: PerChain
+
+    @classmethod
+    def at(cls, log_step: PerChain) -> Self:
+        zero = np.zeros_like(log_step)
+        return cls(log_step, log_step, zero, zero, log_step)
+
+    def updated(self, acceptance: PerChain, target: Float[Any, ""]) -> Self:
+        # Near a target of 1 the acceptance can exceed it by little, so each excess counts for more.
+        _, update = dual_averaging(gamma=_GAMMA * jnp.sqrt((1 - target) / 0.2))  # pyright: ignore[reportArgumentType]
+        return self._make(update(target - acceptance, self))
+
+
+def off_resonance(step_size: float) -> float:
+    """Shorten a step size at which NUTS would miss its U-turn.
+
+    A whitened posterior swings with a period of 2π, and a path has turned when its length is
+    between π and 2π. Paths double, so some step sizes jump that gap, again and again.
+    """
+    for steps in (3, 7, 15, 31, 63, 127):
+        if steps * step_size < 3.35 and (2 * steps + 1) * step_size > 5.9:
+            return 5.9 / (2 * steps + 1)
+    return step_size
