@@ -40,13 +40,19 @@ class Differences(NamedTuple):
 def marks(
     data: Responses, unparsed: str
 ) -> tuple[Float[np.ndarray, "llms items"], Bool[np.ndarray, "llms items"]]:
-    """Each answer's credit, and whether it counts. Repeated samples earn the key's frequency."""
+    """Each answer's credit, and whether it counts.
+
+    Repeated samples earn the key's frequency. Their `letter_mass` is the share that was parsed.
+    """
     if unparsed not in ("omit", "wrong"):
         raise InputError(f"unparsed must be 'omit' or 'wrong', not {unparsed!r}.")
     credit = data.credit
-    if data.probs is not None and data.n_samples is not None:
-        llm, item = np.nonzero((data.n_samples > 0) & data.has_probs & ~data.scored)
+    sampled = data.has_probs & (False if data.n_samples is None else data.n_samples > 0)
+    if data.probs is not None:
+        llm, item = np.nonzero(sampled & ~data.scored)
         credit[llm, item] = data.probs[llm, item, data.key[item]]
+    if unparsed == "wrong" and data.letter_mass is not None:
+        credit *= np.where(sampled | data.scored, np.nan_to_num(data.letter_mass, nan=1), 1)
     return credit, data.answered | ((data.choice == UNPARSED) & (unparsed == "wrong"))
 
 

@@ -166,7 +166,6 @@ class Combiner:
     def _pool(self, answers: Answers, columns: np.ndarray) -> tuple[np.ndarray, Answers]:
         """Choices become frequencies; vectors and scores, their mean. Unparsed ones drop out."""
         cells, first, cell = np.unique(columns, return_index=True, return_inverse=True)
-        result = answers.take(first)
         times = np.bincount(cell)
         choice, vectors = answers.choice, answers.probs
         has_vector = np.zeros(len(choice), bool) if vectors is None else ~np.isnan(vectors[:, 0])
@@ -185,7 +184,14 @@ class Combiner:
         if (vague & (times > 1)).any():
             self._account.warn("Of repeated right-or-wrong answers to one item, the first counts")
         self.pooled += int(pooled.sum())
-        self.lost += int((pooled[cell] & (choice == UNPARSED) & ~has_vector).sum())
+        lost = np.bincount(cell, pooled[cell] & (choice == UNPARSED) & ~has_vector)
+        self.lost += int(lost.sum())
+        if (lost * ~any_exact).any():  # the letters' mass is the share of samples that named one
+            parsed, rows = (total / np.maximum(total + lost, 1))[cell], (pooled & ~any_exact)[cell]
+            mass = parsed * np.nan if answers.letter_mass is None else answers.letter_mass
+            mass[rows] = (np.nan_to_num(mass, nan=1) * parsed)[rows]
+            answers.letter_mass = mass.astype(np.float32)
+        result = answers.take(first)
         if (scored := pooled & (self._key[cells] == NO_KEY)).any():
             credit = shares[:, 0]
             if answers.partial is not None:
