@@ -10,7 +10,7 @@ from nrmjax.data.errors import some
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, key_of, without_options
-from nrmjax.readers.formats.provenance import measured, settings, time_in
+from nrmjax.readers.formats.provenance import fingerprint, measured, settings, time_in
 from nrmjax.readers.record import GENERATED, NO_KEY, RIGHT, Item, Record, Run, Skip
 from nrmjax.text import jsonio
 from nrmjax.text.completions import is_cut, text_of
@@ -95,6 +95,9 @@ def _describe(source: Source, header: dict[str, Any]) -> Run:
             "task_version": spec.get("task_version"),
             "scoring": GENERATED,
             "cot": any(step.get("cot") for step in steps) or bool(arguments.get("cot")),
+            "prompt": fingerprint(
+                config.get("system_message"), *(s.get("template") for s in steps)
+            ),
         },
         time=time_in(str(spec.get("created"))),
     )

@@ -62,6 +62,11 @@ def settings(given: Mapping[str, Any] | None, *named: str) -> dict[str, str]:
     return found
 
 
+def fingerprint(*templates: Any) -> str:
+    """What tells one wording of a prompt from another. A function's address is no part of it."""
+    return digest(re.sub(r" at 0x\w+", "", str(text)) for text in templates if text)[:8]
+
+
 def measured(**facts: Any) -> dict[str, dict[str, str]]:
     """What a tool found out about the weights, for `Run.identity`. Unknown facts split nothing."""
     return {name: settings({name: value}) for name, value in facts.items() if value}

@@ -4,12 +4,20 @@ import functools
 import re
 from typing import Any
 
-from nrmjax.readers.formats.provenance import STAMP, arguments, measured, settings, time_in
+from nrmjax.readers.formats.provenance import (
+    STAMP,
+    arguments,
+    fingerprint,
+    measured,
+    settings,
+    time_in,
+)
 from nrmjax.readers.record import Run
 from nrmjax.text import jsonio
 from nrmjax.text.sources import Source
 
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")
+_TEMPLATES = ("description", "doc_to_text", "gen_prefix")
 
 
 @functools.lru_cache(8)
@@ -96,6 +104,7 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
     run.protocol = {
         "shots": (results.get("n-shot") or {}).get(task, own.get("num_fewshot")),
         "task_version": (results.get("versions") or {}).get(task),
+        "prompt": fingerprint(*map(own.get, _TEMPLATES)) if "doc_to_text" in own else None,
     }
     if own.get("generation_kwargs") and not config.get("gen_kwargs"):
         run.task_settings["generation_kwargs"] = settings(own["generation_kwargs"], "until")
