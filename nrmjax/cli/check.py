@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     outcomes = [] if only_keep else judge(data, baseline, rules)
     if args.save_baseline:
         keep(data, baseline, args.save_baseline)
-        console.note(f"Kept {baseline!r} in {args.save_baseline}")
+        console.note(f"Kept the baseline in {args.save_baseline}")
     if not outcomes:
         return 0
     said = [str(warning.message) for warning in caught if warning.category is NrmjaxWarning]

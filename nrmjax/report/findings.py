@@ -148,6 +148,8 @@ def _evidence(outcome: Outcome) -> Iterator[str]:
     unparsed = sum(flip.candidate_answer == "unparsed" for flip in lost)
     why = f" ({unparsed:,} unparsed)" if unparsed else ""
     yield f"Answers: {row.n_lost:,} lost{why} and {row.n_gained:,} gained, of {row.n_items:,}"
+    if row.n_effective < 0.95 * row.n_items:
+        yield f"Items of one cluster count together, so these are worth {row.n_effective:,.0f}"
     if not math.isnan(row.kl):
         yield f"Mean KL divergence from the baseline: {row.kl:.3g} nats"
     for shift in outcome.shifts:
@@ -187,11 +189,13 @@ def _parts(rows: Sequence[Row], top: int) -> Iterator[Block]:
 
 def _losses(flips: Sequence[Flip], top: int) -> Iterator[Block]:
     def change(flip: Flip) -> str:
-        sides = ((flip.baseline_answer, flip.baseline), (flip.candidate_answer, flip.candidate))
-        if flip.baseline_answer == flip.candidate_answer or (flip.baseline + flip.candidate) % 1:
-            return " to ".join(f"{score:.2g}" for _, score in sides)
-        words = {0.0: "wrong", 1.0: "right"}
-        return " to ".join(answer or words.get(score, f"{score:.2g}") for answer, score in sides)
+        scores, answers = (
+            (flip.baseline, flip.candidate),
+            (flip.baseline_answer, flip.candidate_answer),
+        )
+        if scores != (1, 0):
+            return " to ".join(f"{score:.2g}" for score in scores)
+        return f"{answers[0] or 'right'} to {answers[1] or 'wrong'}"
 
     def brief(text: str) -> str:
         text = " ".join(text.split())

@@ -76,5 +76,7 @@ def position_shifts(two: Responses) -> list[Shift]:
         probs = two.probs[:, items, :width]
         top |= probs == probs.max(2, keepdims=True)
     chosen, tail = top / top.sum(2, keepdims=True), corrected_tail(width)
-    shifts = [Shift(LETTERS[k], *estimate(chosen[..., k], clusters, tail)) for k in range(width)]
+    shifts = [
+        Shift(LETTERS[k], *estimate(chosen[..., k], clusters, tail)[:5]) for k in range(width)
+    ]
     return sorted((shift for shift in shifts if shift.low > 0), key=lambda shift: -shift.difference)

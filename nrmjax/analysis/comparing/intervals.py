@@ -42,17 +42,18 @@ class Estimate(NamedTuple):
     difference: float = math.nan
     low: float = math.nan
     high: float = math.nan
+    n_effective: float = 0.0
 
 
 def estimate(scores: Scores, clusters: Clusters, tail: float) -> Estimate:
     """The interval holds the means that are not rejected, with `tail` on each side."""
     if not scores.size:
         return Estimate()
-    gaps = scores[1] - scores[0]
-    limit = NormalDist().inv_cdf(tail) ** 2 / _effective(scores, clusters)
+    gaps, n = scores[1] - scores[0], _effective(scores, clusters)
+    limit = NormalDist().inv_cdf(tail) ** 2 / n
     low, high = (_descend(side, lambda _, evidence: evidence > limit)[0] for side in (gaps, -gaps))
     first, second = scores.mean(1).tolist()
-    return Estimate(first, second, float(gaps.mean()), low, -high)
+    return Estimate(first, second, float(gaps.mean()), low, -high, n)
 
 
 def items_to_reject(scores: Scores, clusters: Clusters, mean: float, tail: float) -> float:

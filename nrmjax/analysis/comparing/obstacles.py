@@ -12,7 +12,7 @@ from nrmjax.data.responses import MISSING, UNPARSED, Responses
 from nrmjax.readers.merge.protocol import FIELDS
 
 OBSTACLES = ("missing", "protocol")
-_SETTINGS = tuple(dict.fromkeys(("tool", *FIELDS, "system_instruction", "fewshot_as_multiturn")))
+_SETTINGS = ("tool", *FIELDS, "prompt", "spelling")
 
 Mask = Bool[np.ndarray, " items"]
 
@@ -76,7 +76,8 @@ def _protocols(two: Responses, benchmarks: set[str]) -> tuple[dict[str, list[str
         for name, before, after in zip(_SETTINGS, *sides, strict=True):
             if before and after and before != after:
                 old, new = (some(text[:60] for text in sorted(side)) for side in (before, after))
-                differing[f"{name} {new} where the baseline has {old}"].append(benchmark)
+                text = f"{name.replace('_', ' ')} {new} where the baseline has {old}"
+                differing["another prompt" if name == "prompt" else text].append(benchmark)
         if len({bool(side[_SETTINGS.index("shots")]) for side in sides}) > 1:
             unknown.append(benchmark)
     return differing, unknown

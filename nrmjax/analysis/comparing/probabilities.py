@@ -24,7 +24,7 @@ def soft_credit(
     With m the key's log-probability less the best distractor's, it is σ(m / (h · median |m|)). The
     median is each run's own, so a change of temperature changes nothing. A benchmark whose m are
     far smaller than the rest, as scores per character are, would have every answer near ½ and its
-    losses hidden: so there the median is capped.
+    losses hidden: so there the median is capped. A key among k tied options scores 1/k.
     """
     assert two.probs is not None
     items, soft = np.flatnonzero(exact(two)), credit.astype(float)
@@ -37,7 +37,8 @@ def soft_credit(
         for b in np.flatnonzero(sizes >= _OWN_ITEMS):
             own = benchmark == b
             scale[own] = np.minimum(scale[own], _OWN_SCALE * _typical(lead[own]))
-        run[items] = (1 + np.tanh(lead / (2 * SOFTNESS * scale))) / 2
+        tied = (probs == probs.max(1, keepdims=True)).sum(1)
+        run[items] = np.where(lead == 0, 1 / tied, (1 + np.tanh(lead / (2 * SOFTNESS * scale))) / 2)
     return soft
 
 

@@ -64,6 +64,7 @@ class Row(NamedTuple):
     n_gained: int
     n_missing: int
     n_needed: float
+    n_effective: float
     worse: bool
     baseline: float
     candidate: float
@@ -186,7 +187,9 @@ def _outcome(two: Responses, rules: Rules) -> Outcome:
     overall, rest = row(whole, TAIL), [row(part, tail) for part in parts]
     rest.sort(key=lambda row: row.difference if row.n_items else math.inf)
     measures = {name: estimate(s[:, both], clusters[both], TAIL) for name, s in scores.items()}
-    obstacles = found.obstacles
+    obstacles, notes = found.obstacles, found.notes
+    if overall.baseline <= rules.margin / 100:
+        notes = [*notes, "The baseline scores no more than the margin, so it has nothing to lose."]
     if overall.verdict == "pass" and rules.verdict(measures["accuracy"]) == "fail":
         overall = overall._replace(verdict="undecided")
         obstacles = [*obstacles, "Soft accuracy is within the margin, but accuracy is past it."]
@@ -196,7 +199,7 @@ def _outcome(two: Responses, rules: Rules) -> Outcome:
         rows=[overall, *rest],
         measures=measures,
         obstacles=obstacles,
-        notes=found.notes,
+        notes=notes,
         shifts=position_shifts(two),
         flips=flips(two, moved, scores["accuracy"], scores.get("soft", scores["accuracy"])),
     )

@@ -102,3 +102,58 @@ def test_the_command_reads_scores_as_a_spreadsheet_saves_them(tmp_path, capsys):
     assert main(["compare", str(path)]) == 0
     said = capsys.readouterr().out
     assert "A = -a" in said and "[+0.270, +2.230]" in said and "A ahead" in said
+
+
+def test_parts_come_worst_first_with_corrected_verdicts():
+    right, names = np.ones((2, 2000), int), [f"task-{k:02}" for k in range(20)]
+    right[0, 500:507] = right[0, 900:930] = right[1, 100:130] = 0
+    data = marks(right, benchmark=np.repeat(names, 100))
+    rows = nrmjax.compare(data, "a", "b", groups={"first": "task-0[0-4]"})
+    ends = rows.iloc[[0, 1, 2, -2, -1]]
+    assert ends["benchmark"].tolist() == ["(overall)", "task-09", "task-05", "first", "task-01"]
+    assert ends["verdict"].tolist() == ["not shown", "B ahead", "not shown", "A ahead", "A ahead"]
+    assert rows["high"][2] < 0  # alone, it would have been called
+    sure = 2 * stats.norm.sf(abs(rows["difference"] / rows["se"]))[1:] < 0.05 / 21
+    assert sure.tolist() == (rows["verdict"][1:] != "not shown").tolist()
+
+
+def test_partial_credit_counts_and_clusters_widen():
+    credit = np.random.default_rng(0).random((2, 400))
+    scored = {"scored": [True] * 400, "partial": credit}
+    row = nrmjax.compare(marks(1 * (credit > 0.5), **scored), "a", "b").iloc[0]
+    interval = stats.ttest_rel(*credit).confidence_interval()
+    np.testing.assert_allclose([row["low"], row["high"]], interval, atol=1e-3)
+    scored = {"scored": [True] * 1600, "partial": credit.repeat(4, 1)}
+    info = {"cluster": list(np.arange(1600) // 4)}
+    copies = marks(1 * (scored["partial"] > 0.5), item_info=info, **scored)
+    assert nrmjax.compare(copies, "a", "b")["se"][0] == pytest.approx(row["se"], rel=1e-4)
+
+
+def test_where_theta_and_accuracy_disagree_neither_is_ahead(choice_fit):
+    fit = choice_fit[1]
+    best, worst = np.argsort(fit.theta)[[-1, 0]]
+    pair = fit.responses.models[[best, worst]].tolist()
+    assert set(nrmjax.compare(fit, *pair)["verdict"][:2]) == {"A ahead"}
+    choice = fit.responses.choice.copy()
+    choice[[best, worst]] = choice[[worst, best]]
+    swapped = dataclasses.replace(fit, responses=dataclasses.replace(fit.responses, choice=choice))
+    with pytest.warns(NrmjaxWarning, match="disagree"):
+        rows = nrmjax.compare(swapped, *pair)
+    assert rows["verdict"][:2].tolist() == ["disputed"] * 2 and rows["low"][0] > 0 > rows["high"][1]
+
+
+def test_what_scores_cannot_honour_is_refused():
+    scores = pd.DataFrame({"model": ["a", "b"], "theta": 0.0, "theta_se": 1.0})
+    for given in ({"groups": {"all": "*"}}, {"unparsed": "wrong"}):
+        with pytest.raises(InputError, match="only their scores"):
+            nrmjax.compare(scores, "a", "b", **given)
+
+
+@quiet
+def test_the_command_takes_a_fits_folder_with_a_stray_file(choice_fit, tmp_path, capsys):
+    choice_fit[1].save(tmp_path / "fit.npz")
+    (tmp_path / "notes.txt").write_text("rerun on Monday")
+    command = ["compare", str(tmp_path), "--models", "llm-0", "llm-1"]
+    assert main([*command, "--group", "everything=*"]) == 0
+    assert {"theta", "everything"} < set(capsys.readouterr().out.split())
+    assert main([*command, "--reading", "raw"]) == 2
