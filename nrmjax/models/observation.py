@@ -116,25 +116,26 @@ def gather_cells(
 
 def observe(
     cells: Cells,
-    is_key: Bool[Array, "options *#cells"],
-    exists: Bool[Array, "options *#cells"],
+    is_key: Bool[Any, "options *#cells"],
+    exists: Bool[Any, "options *#cells"],
     probability_weight: Float[Array, ""] | float = 1.0,
+    xp: Any = jnp,
 ) -> Observation:
-    """Expand cells. A probability vector counts as `probability_weight` choices."""
-    width, choice = is_key.shape[0], jnp.asarray(cells.choice)
-    option = jnp.arange(width, dtype=jnp.int8).reshape((width,) + (1,) * choice.ndim)
+    """Expand cells. A vector counts as `probability_weight` choices. `xp` may be NumPy."""
+    width, choice = is_key.shape[0], xp.asarray(cells.choice)
+    option = xp.arange(width, dtype=xp.int8).reshape((width,) + (1,) * choice.ndim)
     weights = (option == choice[None]).astype(float)
     members, set_weight = None, None
     if cells.wrong is not None:
-        wrong = jnp.asarray(cells.wrong)
+        wrong = xp.asarray(cells.wrong)
         members, set_weight = exists & ~is_key & wrong[None], wrong.astype(float)
     if cells.probs is not None:
-        probs = jnp.asarray(cells.probs)
-        worth = jnp.minimum(jnp.asarray(cells.worth).astype(float), probability_weight)
+        probs = xp.asarray(cells.probs)
+        worth = xp.minimum(xp.asarray(cells.worth).astype(float), probability_weight)
         weights = weights + worth[None] * probs
         if cells.unreported is not None:
             unreported = exists & cells.unreported
-            rest = worth * unreported.any(0) * jnp.maximum(1 - probs.sum(0), 0)
+            rest = worth * unreported.any(0) * xp.maximum(1 - probs.sum(0), 0)
             members = unreported if members is None else members | unreported
             set_weight = rest if set_weight is None else set_weight + rest
     return Observation(weights, members, set_weight)

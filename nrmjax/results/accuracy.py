@@ -13,6 +13,7 @@ from scipy.special import expit
 from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
 from nrmjax.models.observation import ObservationRule
+from nrmjax.models.regression import logistic_regression
 
 _CALIBRATION_ITEMS = 3000
 
@@ -51,13 +52,5 @@ def _leads(model: Model, data: Responses, greedy: np.ndarray) -> Iterator[tuple[
 
 def calibrate(x: np.ndarray, right: np.ndarray, slope: float) -> np.ndarray:
     """Logistic regression, with normal priors centred on (`slope`, 0)."""
-    design, centre = np.stack([x, np.ones_like(x)]), np.array([slope, 0.0])
-    weights, precision = centre, np.diag([4.0, 4.0]) / slope**2
-    for _ in range(30):
-        p = expit(weights @ design)
-        gradient = design @ (p - right) + precision @ (weights - centre)
-        step = np.linalg.solve((design * p * (1 - p)) @ design.T + precision, gradient)
-        weights = weights - step / max(1, 2 * np.abs(step).max())
-        if np.abs(step).max() < 1e-3:
-            break
-    return weights
+    design = np.column_stack([x, np.ones_like(x)])
+    return logistic_regression(design, right, [slope, 0.0], slope / 2)[0]

@@ -22,6 +22,7 @@ from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.results.accuracy import expected_correct
 from nrmjax.results.display import fit_html
+from nrmjax.results.leaderboard import leaderboard
 from nrmjax.results.ranks import Z95, disputed_pairs, rank_intervals, ranks
 from nrmjax.results.stored import restore_model, store_model
 
@@ -212,25 +213,18 @@ class Fit:
             error, (low, high) = np.sqrt(np.diag(covariance)), self.rank_range
         sharpness = getattr(self.model, "sharpness", None)
         general = [] if self.converged else [NOT_CONVERGED]
-        table = pd.DataFrame(
-            {
-                "model": data.models,
-                "rank": ranks(theta),
-                "rank_low": low,
-                "rank_high": high,
-                "theta": theta,
-                "theta_se": error,
-                "theta_low": theta - Z95 * error,
-                "theta_high": theta + Z95 * error,
-                "accuracy": data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
-                "expected_accuracy": self.expected_correct.sum(1) / data.n_items,
-                "sharpness": 1.0 if sharpness is None else np.asarray(sharpness, float),
-                "n_items": count,
-                "n_unparsed": (data.choice == UNPARSED).sum(1),
-                "flags": ["; ".join(general + self.flags.get(name, [])) for name in data.models],
-            }
+        return leaderboard(
+            data.models,
+            (ranks(theta), low, high),
+            theta,
+            error,
+            accuracy=data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
+            expected_accuracy=self.expected_correct.sum(1) / data.n_items,
+            sharpness=1.0 if sharpness is None else np.asarray(sharpness, float),
+            n_items=count,
+            n_unparsed=(data.choice == UNPARSED).sum(1),
+            flags=["; ".join(general + self.flags.get(name, [])) for name in data.models],
         )
-        return table.sort_values("rank", kind="stable", ignore_index=True)
 
     @functools.cached_property
     def expected_correct(self) -> Float[np.ndarray, "llms benchmarks"]:
