@@ -1,6 +1,6 @@
 """Abilities per group of items: naming the groups, and judging whether they are worth having."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +38,7 @@ class Groups(NamedTuple):
 
 def read_groups(abilities: Grouping, data: Responses) -> Groups:
     benchmarks = data.benchmark.tolist()
-    if isinstance(abilities, str):
+    if isinstance(abilities, str) or not isinstance(abilities, Iterable):
         if abilities != "benchmark":
             raise InputError(
                 f"abilities is {abilities!r}. Give 'benchmark', a dictionary from benchmarks to "
@@ -78,7 +78,9 @@ def several_abilities(
     test = np.stack([rng.random(data.n_items) < _HELD_OUT for _ in range(data.n_llms)])
     test &= rule.observed(data.choice)
     train, switches = data.subset(cells=~test), Switches.of(base.parameters)
-    one = refit(train, rule, switches, base.prior, base.parameters, tick=testing, **how)
+    one = refit(
+        train, rule, switches, base.prior, base.parameters, same_fleet=True, tick=testing, **how
+    )
     several = fit_offsets(train, rule, one, groups.of_item, tick=testing, **how).estimate
     before, after = (
         _item_losses(LLMNRM.from_parameters(design, x.parameters, x.epsilon), data, rule, test)

@@ -4,7 +4,7 @@ import pytest
 
 import nrmjax
 
-pytestmark = pytest.mark.filterwarnings("ignore:(At chance|Θ far)")
+pytestmark = pytest.mark.filterwarnings("ignore:At chance")
 
 
 def test_offsets_are_recovered_and_saved(tmp_path):
@@ -53,6 +53,7 @@ def test_a_group_that_an_llm_skipped_keeps_its_prior():
     [
         ({"abilities": "subject"}, "Give 'benchmark'"),
         ({"abilities": {"maths": "stem"}}, "No benchmark is named 'maths'"),
+        ({"abilities": True}, "Give 'benchmark'"),
         ({"abilities": ["a", "b"]}, "2 groups for 600 items"),
         ({"abilities": ["a"] * 600}, "need 2 to"),
         ({"abilities": "benchmark", "recipe": "paper"}, "default recipe"),

@@ -1,8 +1,8 @@
 """Several abilities: θ plus an offset for each group of items, shrunk by a learned amount.
 
-θ stays that of the one-ability fit, and given it the groups are separate problems. Sharpness and
-position bias get offsets too: where they differ between groups, ability would otherwise stand in
-for them.
+θ and the items stay those of the one-ability fit, so each LLM on each group is a small problem of
+its own, and all are solved together. Sharpness and position bias get offsets too: where they differ
+between groups, ability would otherwise stand in for them.
 """
 
 from typing import NamedTuple
@@ -13,25 +13,36 @@ from jaxtyping import Bool, Float, Int
 from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
-from nrmjax.fitting.abilities.group import Group, Whole
+from nrmjax.fitting.abilities.equations import Equations, PerOffset, Terms
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.models.fleet.tally import Tally
 from nrmjax.models.llm_nrm import OFFSETS, Switches
 from nrmjax.models.observation import ObservationRule
 
+PerGroup = Float[np.ndarray, "groups llms"]
+
 _FIRST_SPREAD = 0.3
 _LARGEST_SPREAD = 2.0
-_ROUNDS = 6
+_SIZING_STEPS = range(2, 8)  # those after which the spreads are learned again
 _EVIDENCE = 2.5  # standard errors by which offsets must exceed their noise
 _FEWEST_LLMS = 3
+_POOLED_ITEMS = 20  # a group's dispersion borrows this many items' worth from the whole bank
+_LONGEST_STEP = 0.7
 
 
 class Offsets(NamedTuple):
-    """`estimate` has the offsets among its parameters, and items refitted to go with them."""
+    """`estimate` has the offsets among its parameters."""
 
     estimate: Estimate
     spread: dict[str, float]  # by trait
     variance: Float[np.ndarray, "2 llms groups"]  # of ability's offsets, then of θ + offset
+
+
+class _Shrunk(NamedTuple):
+    """Offsets as `kept` · the true ones, plus noise whose variance is `noise`."""
+
+    offsets: PerOffset
+    kept: Float[np.ndarray, "groups llms traits traits"]
+    noise: PerOffset
 
 
 def fit_offsets(
@@ -46,84 +57,130 @@ def fit_offsets(
     tick: Tick = silent,
 ) -> Offsets:
     """Add offsets to the one-ability fit `base`. `group` numbers each item's group from 0."""
-    assert base.prior and base.theta_covariance is not None and base.item_variance is not None
-    values, tally = dict(base.parameters), Tally.of(data, rule)
+    assert base.prior and base.theta_covariance is not None
+    values, weight = dict(base.parameters), base.prior.measured.weight
     rows = Rows(Switches.of(values), int(data.n_options.max()), base.epsilon)
-    amount = tally.choices + base.prior.probability_weight * tally.vectors
-    whole = Whole(data, rule, base.prior, rows, rows.pack(values), amount)
-    items, seen = (
-        np.stack([values["slopes"].T, values["intercepts"].T]),
-        rule.observed(data.choice),
-    )
-    groups = {
-        g: Group(whole, np.flatnonzero(group == g), items)
-        for g in range(group.max() + 1)
-        if seen[:, group == g].any(1).sum() >= _FEWEST_LLMS
-    }
+    items = np.stack([values["slopes"].T, values["intercepts"].T])
+    equations = Equations(data, rule, base.prior, rows, rows.pack(values), items, group)
     spans = {name: span for name, span in rows.slices.items() if name in OFFSETS}
-    kinds = np.zeros((len(spans), max(span.stop for span in spans.values())), bool)
+    kinds = np.zeros((len(spans), equations.n_traits), bool)
     for kind, span in zip(kinds, spans.values(), strict=True):
         kind[span] = True
-    spread = np.array([_FIRST_SPREAD * (name in traits and len(groups) > 1) for name in spans])
 
-    def fit_all(label: str, tolerance: float) -> bool:
-        converged = True
-        for done, part in enumerate(groups.values()):
-            tick(label, done, len(groups))
-            converged &= part.fit(spread @ kinds, tolerance, max_steps)
-        return converged
-
-    for _ in range(_ROUNDS * bool(spread.any())):
-        fit_all("Sizing the offsets", max(tolerance, 0.3))
-        old, spread = spread, _spread(list(groups.values()), kinds, spread > 0)
-        if not spread.any() or np.allclose(spread, old, rtol=0.1):
+    count = equations.in_group @ equations.seen.T.astype(np.float32)
+    took = (count > 0) & ((count > 0).sum(1, keepdims=True) >= _FEWEST_LLMS)
+    # θ already follows a group in proportion to its share of the LLM's answers.
+    room = np.maximum(1 - count / np.maximum(count.sum(0), 1), 1e-3)
+    spread = np.array(
+        [_FIRST_SPREAD * (name in traits and took.any(1).sum() > 1) for name in spans]
+    )
+    offsets, converged = np.zeros((*took.shape, equations.n_traits)), False
+    terms = equations.at(offsets)
+    dispersion, common = _dispersion(terms, count, kinds), _common_gradient(terms, weight)
+    for step in range(max(max_steps, 1)):
+        tick("Fitting the offsets", None, None)
+        terms = equations.at(offsets) if offsets.any() else terms
+        own = terms._replace(gradient=terms.gradient - common)
+        variance = (spread @ kinds) ** 2 * (room * took)[..., None]
+        found = _shrunk(own, dispersion, offsets, variance)
+        if step in _SIZING_STEPS and spread.any():
+            spread = _spread(found, kinds, spread > 0, weight * took, room, values["theta"])
+            variance = (spread @ kinds) ** 2 * (room * took)[..., None]
+            found = _shrunk(own, dispersion, offsets, variance)
+        move = found.offsets - offsets
+        offsets = offsets + move / np.maximum(1, np.abs(move).max(2, keepdims=True) / _LONGEST_STEP)
+        left = np.sqrt((move**2).sum() / (found.noise.sum() + 1e-12))
+        if converged := bool(step >= _SIZING_STEPS.start and left < tolerance):
             break
 
-    of_theta = np.diag(base.theta_covariance)
-    offsets = np.zeros((kinds.shape[1], data.n_llms, group.max() + 1))
-    variance = spread[0] ** 2 + np.stack([0 * offsets[0], offsets[0] + of_theta[:, None]])
-    converged, item_variance = base.converged, base.item_variance.copy()
-    if spread.any():
-        converged &= fit_all("Fitting the offsets", tolerance)
-        for g, part in groups.items():
-            offsets[..., g], items[..., part.index] = part.offsets, part.items
-            item_variance[:, part.index] = part.item_variance.swapaxes(1, 2)
-            if spread[0] > 0:
-                variance[..., g] = _variances(part, spread @ kinds, of_theta)
-    values["slopes"], values["intercepts"] = items.swapaxes(1, 2)
+    offsets *= spread @ kinds > 0
+    offsets[..., 0] -= took * _mean(offsets[..., 0], weight * took)
     for name, span in spans.items():
-        found = np.moveaxis(offsets[span], 0, -1)
-        values[OFFSETS[name]] = found if name == "position_bias" else found[..., 0]
-    estimate = base._replace(parameters=values, converged=converged, item_variance=item_variance)
-    return Offsets(estimate, dict(zip(spans, spread.tolist(), strict=True)), variance)
+        part = offsets[..., span].swapaxes(0, 1)
+        values[OFFSETS[name]] = part if name == "position_bias" else part[..., 0]
+    estimate = base._replace(parameters=values, converged=base.converged and converged)
+    errors = _variances(found, spread @ kinds, room, np.diag(base.theta_covariance))  # pyright: ignore
+    return Offsets(estimate, dict(zip(spans, spread.tolist(), strict=True)), errors)
+
+
+def _dispersion(
+    terms: Terms, count: PerGroup, kinds: Bool[np.ndarray, "kinds traits"]
+) -> PerOffset:
+    """The variance of each gradient over its information, which is 1 for an exact likelihood."""
+    information = np.einsum("gjrr->gjr", terms.information)
+    borrowed = (_POOLED_ITEMS / np.maximum(count.sum(0), 1))[:, None]
+    scatter, information = (x + borrowed * x.sum(0) + 1e-6 for x in (terms.scatter, information))
+    return (scatter @ kinds.T) / (information @ kinds.T) @ kinds
+
+
+def _common_gradient(terms: Terms, weight: Float[np.ndarray, " llms"]) -> PerOffset:
+    """The part that an LLM has on all groups, or a group with all LLMs. It is the priors' doing."""
+    gradient, information = terms.gradient[..., None], terms.information
+    ridge, rest = np.eye(information.shape[2]), gradient
+    for axis, w in [(0, 1), (1, weight[:, None, None])] * 3:
+        total = (w * information).sum(axis, keepdims=True) + 1e-3 * ridge
+        rest = rest - information @ np.linalg.solve(total, (w * rest).sum(axis, keepdims=True))
+    return (gradient - rest)[..., 0]
+
+
+def _shrunk(terms: Terms, dispersion: PerOffset, offsets: PerOffset, prior: PerOffset) -> _Shrunk:
+    """Newton's step on prior · gradient ÷ dispersion + offsets = 0. `prior` is a variance."""
+    gain = prior / dispersion
+    pull = gain[..., None] * terms.information
+    inverse = np.linalg.inv(np.eye(offsets.shape[2]) + pull)
+    step = inverse @ (gain * terms.gradient + offsets)[..., None]
+    carried = inverse * (gain * np.sqrt(dispersion))[..., None, :]
+    noise = (carried @ terms.information * carried).sum(3)
+    return _Shrunk(offsets - step[..., 0], inverse @ pull, np.maximum(noise, 0))
+
+
+def _mean(x: PerGroup, weight: PerGroup) -> Float[np.ndarray, "groups 1"]:
+    return (x * weight).sum(1, keepdims=True) / (weight.sum(1, keepdims=True) + 1e-12)
 
 
 def _spread(
-    groups: list[Group], kinds: Bool[np.ndarray, "traits rows"], free: Bool[np.ndarray, " traits"]
-) -> Float[np.ndarray, " traits"]:
-    """By the method of moments; 0 for a trait whose offsets are not clearly more than noise."""
-    (excess, doubt), signal = np.zeros((2, len(kinds))), np.zeros((len(kinds),) * 2)
-    for part in groups:
-        excess += kinds @ (part.apart() ** 2 - part.noise * part.room) @ part.took
-        doubt += 2 * kinds @ (part.noise**2 @ (part.room * part.took) / part.freedom)
-        signal += kinds * part.freedom @ np.tensordot(part.room, part.kept**2, 1) @ kinds.T
-    free, variance = free.copy(), np.zeros(len(kinds))
+    found: _Shrunk,
+    kinds: Bool[np.ndarray, "kinds traits"],
+    free: Bool[np.ndarray, " kinds"],
+    weight: PerGroup,
+    room: PerGroup,
+    theta: Float[np.ndarray, " llms"],
+) -> Float[np.ndarray, " kinds"]:
+    """By the method of moments; 0 for a trait whose offsets are not clearly more than noise.
+
+    What a group's LLMs have in common, and ability's trend in θ, belong to the items.
+    """
+    apart = np.stack([x - _mean(x, weight) for x in np.moveaxis(found.offsets, 2, 0)], 2)
+    trend = theta - _mean(theta + 0 * weight, weight)
+    apart[..., 0] -= (
+        trend * _mean(trend * apart[..., 0], weight) / (_mean(trend**2, weight) + 1e-12)
+    )
+    used = 1 + (np.arange(kinds.shape[1]) == 0)
+    freedom = np.maximum(1 - used / np.maximum(weight.sum(1), 1)[:, None, None], 0.1)
+    weight, noise = weight[..., None], found.noise * room[..., None]
+    excess = kinds @ (weight * (apart**2 - noise)).sum((0, 1))
+    doubt = 2 * kinds @ (weight * noise * found.noise / freedom).sum((0, 1))
+    signal = np.einsum("gjr,gjrs->rs", weight * freedom * room[..., None], found.kept**2)
+    signal, free, variance = kinds @ signal @ kinds.T, free.copy(), np.zeros(len(kinds))
     while free.any():
         solve = np.linalg.pinv(signal[np.ix_(free, free)])
-        found = solve @ excess[free]
-        evidence = found / np.sqrt(solve**2 @ doubt[free] + 1e-30)
+        estimate = solve @ excess[free]
+        evidence = estimate / np.sqrt(solve**2 @ doubt[free] + 1e-30)
         if evidence.min() > _EVIDENCE:
-            variance[free] = found
+            variance[free] = estimate
             break
         free[np.flatnonzero(free)[evidence.argmin()]] = False
     return np.minimum(np.sqrt(variance), _LARGEST_SPREAD)
 
 
 def _variances(
-    part: Group, spread: Float[np.ndarray, " rows"], of_theta: Float[np.ndarray, " llms"]
-) -> Float[np.ndarray, "2 llms"]:
+    found: _Shrunk,
+    spread: Float[np.ndarray, " traits"],
+    room: PerGroup,
+    of_theta: Float[np.ndarray, " llms"],
+) -> Float[np.ndarray, "2 llms groups"]:
     """The errors of ability's offset and of θ + offset: noise, plus what shrinkage took away."""
-    lost = np.eye(len(spread))[0] - part.kept[:, 0]
-    shrunk = lost**2 @ spread**2 * part.room
-    inherited = (1 - np.clip(part.kept[:, 0, 0], 0, 1) ** 2) * of_theta
-    return np.stack([part.noise[0] * part.room + shrunk, part.noise[0] + shrunk + inherited])
+    kept, noise = found.kept[:, :, 0], found.noise[..., 0]
+    lost = (np.eye(len(spread))[0] - kept) ** 2 @ spread**2 * room
+    inherited = (1 - np.clip(kept[..., 0], 0, 1) ** 2) * of_theta
+    return np.stack([noise * room + lost, noise + lost + inherited]).swapaxes(1, 2)
