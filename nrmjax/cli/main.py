@@ -95,9 +95,9 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (NRMJAX_TRACEBACK=1 shows where)"
 
 
-def _run(argv: Sequence[str], book: Ledger) -> int:
+def _run(argv: Sequence[str] | None, book: Ledger) -> int:
     try:
-        args = _parse(argv)
+        args = _parse(sys.argv[1:] if argv is None else list(argv))
         _protect_named_files(args, book)
         return args.run(args) or 0
     except InputError as error:
@@ -109,6 +109,8 @@ def _run(argv: Sequence[str], book: Ledger) -> int:
         if os.environ.get("NRMJAX_TRACEBACK"):
             raise
         note(f"error: {_describe(error)}")
+        if argv is None and isinstance(error, OSError) and error.filename:
+            os._exit(1)  # a writer that has failed would fail again, or crash, as it is freed
     return 1
 
 
@@ -125,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", NrmjaxWarning)
             warnings.filterwarnings("always", runtime.CACHE_FAULT)
             warnings.showwarning = _show_warning
-            return _run(sys.argv[1:] if argv is None else list(argv), book)
+            return _run(argv, book)
     except KeyboardInterrupt:
         note(runtime.interrupted(book))
         return 1

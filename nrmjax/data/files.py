@@ -101,6 +101,10 @@ def naming(path: PathLike) -> Iterator[None]:
         if error.errno and (not error.filename or _PARTIAL.search(str(error.filename))):
             raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from None
         raise
+    except RuntimeError as error:
+        if found := re.search(r"errno = (\d+)", str(error)):  # as HDF5 words it
+            raise OSError(int(found[1]), os.strerror(int(found[1])), os.fspath(path)) from None
+        raise
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Signals and the compilation cache, which need a process of their own."""
+"""Signals, a full disk and the compilation cache, which need a process of their own."""
 
 import os
 import signal
@@ -91,3 +91,18 @@ for damage in (True, False, False):
 """
     with start(script, tmp_path, XDG_CACHE_HOME=str(tmp_path)) as run:
         assert (run.stdout.read(), run.stderr.read()) == ("6.0 0\n6.0 0\n6.0 1\n", "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX limits")
+def test_a_full_disk_under_hdf5_is_an_error_and_no_crash(tmp_path):
+    script = """
+import resource, numpy as np, xarray as xr
+from nrmjax.results.posterior.file import write
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+draws = xr.Dataset({"theta": ("draw", np.arange(1e5))})
+write(xr.DataTree.from_dict({"posterior": draws}), out + "/posterior.nc")
+"""
+    with start(script, tmp_path) as run:
+        (line,) = run.stderr.readlines()
+    assert line.startswith(f"error: {tmp_path}/posterior.nc: File too large")
+    assert (run.returncode, list(tmp_path.iterdir())) == (1, [])
