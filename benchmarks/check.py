@@ -7,6 +7,7 @@ docs/evidence/check.md has the methods and the results.
 
 import dataclasses
 import itertools
+import random
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -261,12 +262,15 @@ def timing():
     check = (
         "import contextlib as c, io; from nrmjax.cli.main import main\n"
         "with c.redirect_stdout(io.StringIO()), c.redirect_stderr(io.StringIO()):\n"
-        "    assert main(['check', sys.argv[1], '--baseline', 'org/llm-0']) in (0, 3, 4)"
+        "    assert main(['check', sys.argv[1], '--baseline', 'base']) in (0, 3, 4)"
     )
     header("Two runs of 14,000 items", "Read s", "Check s", "Ratio")
     with tempfile.TemporaryDirectory() as name:
-        size = 2 * reading.ITEMS * len(reading.line(0, 0, "", reading.random.Random(0)))
-        reading.write_logs(Path(name), size, 0, 2)
+        rng = random.Random(0)
+        for run, task in itertools.product(("base", "new"), range(reading.TASKS)):
+            (home := Path(name, run)).mkdir(exist_ok=True)
+            lines = (reading.line(task, i, "", rng) for i in range(reading.ITEMS // reading.TASKS))
+            (home / f"samples_task{task}_{reading.STAMP}.jsonl").write_text("".join(lines))
         seconds = [
             min(reading.measure(code, name)[1] for _ in range(3)) for code in (reading.READ, check)
         ]
