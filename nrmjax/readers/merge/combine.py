@@ -236,7 +236,10 @@ class Combiner:
         if self.tied:
             account.warn(
                 f"Repeated answers tie in {count(self.tied, 'cell')}. The fit uses the "
-                "frequencies, but accuracy takes the first tied option."
+                "frequencies, but its accuracy takes the first tied option."
             )
         if self.lost:
-            account.warn(f"Left out of the frequencies: {count(self.lost, 'unparsed sample')}")
+            account.warn(
+                f"Left out of the frequencies: {count(self.lost, 'unparsed sample')}. `check` "
+                "counts them as wrong, unless with --unparsed omit."
+            )
