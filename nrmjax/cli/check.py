@@ -126,7 +126,7 @@ def _read(args: argparse.Namespace) -> "tuple[Responses, str]":
     names = data.models.tolist()
     if name is None and args.save_baseline and len(names) == 1:
         return data, names[0]
-    if name not in names:
+    if name is None or name not in names:
         given = f"There is no LLM or file named {name!r}. " if name else ""
         raise failure or InputError(
             f"{given}Give --baseline one of the names {some(names, 10)}, or the path of a run."

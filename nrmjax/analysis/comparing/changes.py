@@ -57,7 +57,7 @@ def flips(
             item=str(two.items[i]),
             baseline=round(float(credit[0, i]), 6),
             candidate=round(float(credit[1, i]), 6),
-            key=letter(two.key[i], i),
+            key=letter(int(two.key[i]), i),
             baseline_answer=letter(two.choice[0, i], i),
             candidate_answer=letter(two.choice[1, i], i),
             question=questions[i],

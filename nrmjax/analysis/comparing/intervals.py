@@ -84,8 +84,8 @@ def _descend(
         tilt = 1 / (math.exp(middle) + rise)
         tilt /= p @ tilt
         q = p * tilt
-        tested = q @ x
+        tested = float(q @ x)
         score = (mean - tested) ** 2 / max(q @ (x - tested) ** 2, _UNSEEN**2)
         evidence = min(score, -2 * (p @ np.log(tilt)))
         far, near = (middle, near) if past(tested, evidence) else (far, middle)
-    return max(float(tested), -1.0), float(evidence)
+    return max(tested, -1.0), float(evidence)

@@ -102,7 +102,7 @@ def _ahead(low: float, high: float) -> str:
 def _paired(two: Responses, unparsed: str, groups: Groups | None) -> list[Row]:
     """The rows that need only the answers; none if the two share no item."""
     credit, seen = marks(two, unparsed)
-    both, clusters, skipped = seen.all(0), two.clusters, (two.choice == UNPARSED).sum(1)
+    both, clusters, skipped = seen[0] & seen[1], two.clusters, (two.choice == UNPARSED).sum(1)
     if not both.any():
         return []
     if unparsed == "omit" and skipped.sum() > 0.01 * both.sum():

@@ -147,7 +147,7 @@ def judge(data: Responses, baseline: str, rules: Rules) -> list[Outcome]:
 
 def _outcome(two: Responses, rules: Rules) -> Outcome:
     credit, seen = marks(two, rules.unparsed)
-    both, clusters, kl = seen.all(0), two.clusters, divergence(two)
+    both, clusters, kl = seen[0] & seen[1], two.clusters, divergence(two)
     scores = {"accuracy": credit.astype(float)}
     if exact(two).any():
         scores["soft"] = soft_credit(two, credit)

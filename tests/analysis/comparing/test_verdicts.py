@@ -9,6 +9,7 @@ import nrmjax
 from benchmarks import check as benchmark
 from nrmjax import InputError, NrmjaxWarning, Responses
 from nrmjax.analysis.comparing.verdicts import Rules, judge
+from tests.manual import examples
 
 N = 1200
 BENCHMARKS = np.repeat(["algebra", "biology", "chemistry"], N // 3)
@@ -199,3 +200,10 @@ def test_with_no_true_difference_hardly_a_run_names_one_of_57_benchmarks():
 def test_soft_accuracy_on_real_quantisations(shared):
     found = np.median([benchmark.needed(two) for two in benchmark.quantised(benchmark.FINE)], 0)
     assert found[2] <= min(0.1 * found[0], 0.4 * found[1])
+
+
+def test_the_guides_examples():
+    names = {}
+    for block in examples("docs/check.md"):
+        exec(block, names)
+    assert names["verdicts"]["model"].tolist() == ["llm-1", "llm-2"]
