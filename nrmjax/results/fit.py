@@ -266,7 +266,7 @@ def load(path: PathLike) -> Fit:
         arrays.check_version(FORMAT_VERSION)
         try:
             return _read(arrays)
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"its description is malformed ({error}). Fit again.") from None
 
 

@@ -14,7 +14,7 @@ from nrmjax.fitting.default import fit_default
 from nrmjax.models.llm_nrm import Switches
 from nrmjax.models.observation import ObservationRule
 
-pytestmark = pytest.mark.filterwarnings("ignore:(At chance|Θ far)")
+pytestmark = pytest.mark.filterwarnings("ignore:At chance")
 
 
 def errors(fit):
@@ -25,14 +25,16 @@ def moved(theta, fit):
     return np.abs((theta - fit.theta) / errors(fit)).max()
 
 
-def test_recovers_the_truth_in_the_gauge(choice_fit, probs_fit):
-    for (simulation, fit), least in ((choice_fit, 0.9), (probs_fit, 0.98)):
+def test_recovers_the_truth_better_than_accuracy_in_the_gauge(choice_fit, probs_fit):
+    for simulation, fit in (choice_fit, probs_fit):
         assert fit.converged
-        assert np.corrcoef(fit.theta, simulation.truth.theta)[0, 1] > least
-        assert (fit.theta.mean(), fit.theta.std()) == pytest.approx((0, 1), abs=1e-5)
-        assert np.mean(fit.model.sharpness**2) == pytest.approx(1, abs=1e-5)
+        with_truth = np.corrcoef([simulation.truth.theta, fit.theta, fit.responses.accuracy])[0]
+        assert with_truth[1] > max(with_truth[2], 0.9)
+        share = fit.weights / fit.weights.sum()
+        assert (share @ fit.theta, share @ fit.theta**2) == pytest.approx((0, 1), abs=1e-5)
+        assert share @ fit.model.sharpness**2 == pytest.approx(1, abs=1e-5)
         for centred, axis in (
-            (fit.model.position_bias, 0),
+            (fit.model.position_bias * share[:, None], 0),
             (fit.model.position_bias, 1),
             (fit.model.slopes, 1),
         ):
@@ -40,11 +42,21 @@ def test_recovers_the_truth_in_the_gauge(choice_fit, probs_fit):
     assert choice_fit[1].model.fallback is None
 
 
-def test_is_the_minimum_that_scipy_finds_for_the_stated_objective(choice_fit):
-    data, prior = choice_fit[0].responses, nrmjax.Prior(accuracy_pull=0, sharpness_floor=0)
-    fit, lead = nrmjax.fit(data, prior=prior), np.eye(4)[data.key] - 0.25
+@pytest.mark.filterwarnings("ignore:θ has no tether")
+@pytest.mark.parametrize("tether", [None, 0])
+def test_is_the_minimum_that_scipy_finds_for_the_manuals_formula(choice_fit, tether):
+    """At the shipped defaults, in a fleet that has a relative."""
+    data = choice_fit[0].responses
+    choice = np.concatenate([data.choice[:13], data.choice[:1]])
+    choice[13, ::7] = data.choice[13, ::7]
+    data = nrmjax.Responses.from_arrays(choice=choice, key=data.key)
+    fit, lead = nrmjax.fit(data, tether=tether), np.eye(4)[data.key] - 0.25
+    prior, fleet, w = fit.prior, fit.prior.fleet, fit.weights
+    share, place = w / w.sum(), prior.position_mean - np.mean(prior.position_mean)
+    t = (fleet.rasch - share @ fleet.rasch) / fleet.scale
+    assert w[0] < 0.65
     zeros = {
-        "t": data.accuracy * 10,
+        "t": t,
         "s": np.zeros(14),
         "d": np.zeros((14, 4)),
         "a": lead,
@@ -55,11 +67,11 @@ def test_is_the_minimum_that_scipy_finds_for_the_stated_objective(choice_fit):
 
         def parameters(x):
             v = unravel(x)
-            s = jax.numpy.exp(v["s"])
+            s, theta = jax.numpy.exp(v["s"]), v["t"] - share @ v["t"]
             return {
-                "theta": (v["t"] - v["t"].mean()) / v["t"].std(),
-                "sharpness": s / (s**2).mean() ** 0.5,
-                "position_bias": v["d"] - v["d"].mean(0),
+                "theta": theta / (share @ theta**2) ** 0.5 if tether == 0 else theta,
+                "sharpness": s / (share @ s**2) ** 0.5,
+                "position_bias": v["d"] - share @ v["d"],
                 "slopes": v["a"],
                 "intercepts": v["c"],
             }
@@ -68,12 +80,16 @@ def test_is_the_minimum_that_scipy_finds_for_the_stated_objective(choice_fit):
             p = parameters(x)
             z = (
                 (p["slopes"] - prior.slope_mean * lead) / prior.slope_sd,
-                (p["intercepts"] - prior.intercept_mean * lead) / prior.intercept_sd,
-                jax.numpy.log(p["sharpness"]) / prior.sharpness_sd,
-                p["position_bias"] / prior.position_bias_sd,
+                (p["intercepts"] - prior.intercept_mean * lead - place) / prior.intercept_sd,
+                w**0.5 * jax.numpy.log(p["sharpness"]) / prior.sharpness_sd,
+                w[:, None] ** 0.5 * p["position_bias"] / prior.position_bias_sd,
+                (3 * w * fleet.information) ** 0.5 * fleet.scale * (p["theta"] - t)
+                if tether is None
+                else w**0.5 * p["theta"],
             )
-            model = nrmjax.LLMNRM.for_data(data, **p)
-            return sum((x**2).sum() for x in z) / 2 - nrmjax.log_likelihood(model, data)
+            log_probs = nrmjax.LLMNRM.for_data(data, **p).log_probs()
+            picked = (log_probs * (choice[..., None] == np.arange(4))).sum((1, 2))
+            return sum((x**2).sum() for x in z) / 2 - w @ picked
 
         function = jax.jit(jax.value_and_grad(objective))
         best = minimize(function, start, jac=True, method="L-BFGS-B", tol=1e-12)
@@ -148,7 +164,7 @@ def test_files_that_are_no_fit_are_named(choice_fit, tmp_path):
     arrays = dict(np.load(path))
     about = json.loads(arrays["fit"].tobytes())
     for change, message in (
-        ({"format_version": 2}, "Upgrade nrmjax"),
+        ({"format_version": 3}, "Upgrade nrmjax"),
         ({"theta": arrays["theta"][:3]}, "shape"),
         ({"fit": np.frombuffer(json.dumps(about | {"prior": 3}).encode(), "u1")}, "malformed"),
     ):
@@ -175,7 +191,53 @@ def test_starting_from_an_earlier_fit_ends_in_the_same_place(choice_fit, monkeyp
     data = choice_fit[0].responses
     old = nrmjax.fit(data.subset(llms=np.arange(13)[::-1], items=slice(30, None)))
     fit = nrmjax.fit(data, start=old)
-    assert fit.converged and fit.prior == old.prior
-    assert moved(fit.theta, nrmjax.fit(data, prior=old.prior)) < 0.1
+    assert fit.converged and fit.prior.intercept_sd == old.prior.intercept_sd
+    given = nrmjax.fit(data, prior=fit.prior)
+    assert given.prior == fit.prior and moved(fit.theta, given) < 0.1
     unlike = dataclasses.replace(data, items=np.char.add(data.items, "x"))
-    assert nrmjax.fit(unlike, start=old).prior == choice_fit[1].prior
+    with pytest.warns(nrmjax.NrmjaxWarning, match="could not serve"):
+        assert nrmjax.fit(unlike, start=old).prior == choice_fit[1].prior
+
+
+def test_a_given_prior_keeps_its_numbers_and_a_standard_scale(choice_fit):
+    prior = nrmjax.Prior(slope_sd=1.2)
+    fit = nrmjax.fit(choice_fit[0].responses, prior=prior)
+    assert fit.converged and fit.prior == prior
+    assert np.average(fit.theta**2, weights=fit.weights) == pytest.approx(1)
+    assert nrmjax.fit(fit.responses, prior=prior, tether=5).prior.tether == 5
+
+
+def test_an_llmnrm_is_a_start_for_the_default_fit(choice_fit):
+    fit = choice_fit[1]
+    start = dataclasses.replace(fit.model, theta=fit.model.theta[::-1])
+    again = nrmjax.fit(fit.responses, model=start)
+    assert moved(again.theta, fit) < 0.25 and again.settings["model"] == "no-gate"
+
+
+def test_gate_takes_the_command_lines_words(probs_fit):
+    assert nrmjax.fit(probs_fit[0].responses, gate="shut").model.fallback is None
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"model": "2pl", "prior": nrmjax.Prior()}, "'2pl' takes no prior"),
+        ({"model": "2pl", "anchor": True}, "takes no anchor"),
+        ({"model": "sd-ir", "start": True}, "takes no start"),
+        ({"model": "psn-irt", "tolerance": 0.1}, "takes no tolerance"),
+        ({"model": "3pl", "tether": 2}, "takes no tether"),
+        ({"model": "bock-hard", "gate": True}, "no gate to open"),
+        ({"recipe": "paper", "tether": 3}, "paper's recipe takes no tether"),
+        ({"gate": "ajar"}, "gate is True"),
+        ({"tether": "firm"}, "tether is 0 or more"),
+    ],
+)
+def test_an_argument_that_cannot_be_honoured_is_refused(choice_fit, how, message):
+    how = {k: choice_fit[1] if k in ("anchor", "start") else v for k, v in how.items()}
+    with pytest.raises(nrmjax.InputError, match=message):
+        nrmjax.fit(choice_fit[0].responses, **how)
+
+
+def test_bock_hard_honours_a_prior(probs_fit):
+    prior = nrmjax.Prior(slope_sd=0.05)
+    assert nrmjax.fit(probs_fit[0].responses, model="bock-hard", prior=prior).prior == prior
