@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 
 def _role(text: str) -> tuple[str, str]:
-    role, _, name = text.partition("=")
-    if not role or not name:
+    role, equals, name = text.partition("=")
+    if not role or not equals:
         raise argparse.ArgumentTypeError(f"write ROLE=NAME, not {text!r}")
     return role, name
 
@@ -28,19 +28,29 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--key-file": {"metavar": "FILE", "help": "a table of item and key, for answers without keys"},
     "--column": {
         "dest": "columns",
-        "action": "append",
         "type": _role,
         "metavar": "ROLE=NAME",
-        "help": "a table's column for model, item, key, choice, correct, benchmark…; repeatable",
+        "help": "a table's column for model, item, key, choice, correct, benchmark, options…; NAME "
+        "may be meta.subject, a,b,c or {model}_answer; repeatable",
     },
     "--layout": {
         "choices": ("long", "llm-rows", "item-rows"),
         "help": "a table's layout, where its header does not tell",
     },
+    "--records": {"metavar": "KEY", "help": "where a JSON file's records are, as in data.{model}"},
+    "--path-pattern": {
+        "metavar": "PATTERN",
+        "help": "take names from the files' paths, as in {model}/{benchmark}.csv",
+    },
     "--count-from": {
         "type": int,
         "choices": (0, 1),
         "help": "what numbered options count from, where the data cannot tell",
+    },
+    "--choices-from": {
+        "type": int,
+        "choices": (0, 1),
+        "help": "what a table's numbered choices count from, if not as its keys do",
     },
     "--n-options": {"type": int, "metavar": "K", "help": "the option count, where none is given"},
     "--rename": {
@@ -64,13 +74,32 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "if an LLM answers an item in several runs (default: latest)",
     },
     "--keep-shared": {"action": "store_true", "help": "keep questions that two benchmarks share"},
+    "--for": {
+        "dest": "per_input",
+        "action": "append",
+        "type": lambda path: (path, {}),
+        "metavar": "PATH",
+        "help": "the flags after it, from --key-file to --n-options, --filter and --metric, apply "
+        "only to this file, folder or glob; repeatable",
+    },
     "--corrections": {"metavar": "FILE", "help": "an audit file with its decisions filled in"},
     "--no-text": {"dest": "text", "action": "store_false", "help": "drop the questions' text"},
 }
+_SCOPED = (*list(_FLAGS)[: list(_FLAGS).index("--n-options") + 1], "--filter", "--metric")
 
 
 def _keyword(flag: str) -> str:
     return _FLAGS[flag].get("dest", flag[2:].replace("-", "_"))
+
+
+class _PerInput(argparse.Action):
+    """Stores a flag's value for the path of the last --for, or before any, for all inputs."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        scopes = namespace.read_per_input
+        settings, name = (scopes[-1][1], self.dest[5:]) if scopes else (vars(namespace), self.dest)
+        pair = isinstance(values, tuple)
+        settings[name] = {**(settings.get(name) or {}), values[0]: values[1]} if pair else values
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +108,10 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("reading")
     for flag, settings in _FLAGS.items():
-        group.add_argument(flag, **{**settings, "dest": f"read_{_keyword(flag)}", "default": None})
+        settings = {**settings, "dest": f"read_{_keyword(flag)}", "default": None}
+        if flag in _SCOPED:
+            settings["action"] = _PerInput
+        group.add_argument(flag, **settings)
 
 
 def refuse_reading_flags(args: argparse.Namespace) -> None:
@@ -101,4 +133,6 @@ def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":
         for name, value in given.items()
         if value is not None
     }
+    if len(options.get("per_input", ())) < len(args.read_per_input or ()):
+        raise InputError("--for names one path twice. Give all its flags after one --for.")
     return read(args.inputs, **{"tasks": tasks, **options})

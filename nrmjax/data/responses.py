@@ -2,18 +2,21 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence, Set
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, Int8, Int16, Shaped
 
-from nrmjax.data import archive, checks
+from nrmjax.data import archive, checks, long_table
 from nrmjax.data.archive import CELL_ARRAYS, ITEM_ARRAYS
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
 from nrmjax.data.errors import InputError, position, warn
 from nrmjax.data.files import PathLike
 from nrmjax.data.limits import check_size
 from nrmjax.data.npz import open_npz, write_npz
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["CELL_ARRAYS", "LETTERS", "MISSING", "UNPARSED", "WRONG", "Responses", "load_archive"]
 
@@ -248,6 +251,10 @@ class Responses:
     def as_choices(self) -> Self:
         """The same responses with every probability vector reduced to its top option."""
         return dataclasses.replace(self, **dict.fromkeys(CELL_ARRAYS) | {"partial": self.partial})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The long table, one row per LLM and item. `nrmjax.read` takes it back."""
+        return long_table.to_frame(self)
 
     def save(self, path: PathLike) -> None:
         """Write a responses archive (`.npz`), atomically. `nrmjax.read` opens it."""

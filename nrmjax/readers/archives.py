@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from nrmjax.data.long_table import TEXT_FIELDS
 from nrmjax.data.responses import CELL_ARRAYS, Responses
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import Item, Run
 from nrmjax.readers.sheet import Answers, Sheet
-
-TEXT_FIELDS = ("question", "options", "source_task", "source_id", "hash", "category", "cluster")
 
 
 def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[Sheet]:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.limits import MAX_OPTIONS
+from nrmjax.readers import patterns
 from nrmjax.readers.account import Account
+from nrmjax.readers.columns import checked_roles
 from nrmjax.readers.record import Item
 
 if TYPE_CHECKING:
@@ -17,7 +19,17 @@ ALLOWED = {
     "repeats": ("latest", "pool", "error"),
     "layout": (None, "long", "llm-rows", "item-rows"),
     "count_from": (None, 0, 1),
+    "choices_from": (None, 0, 1),
     "tasks": ("choice", "all"),
+}
+# The settings of `read` that may differ from one input to the next.
+PER_INPUT = (
+    *("key_file", "columns", "layout", "records", "path_pattern", "count_from", "choices_from"),
+    *("n_options", "filter", "metric"),
+)
+_PLACEHOLDERS = {
+    "records": ("model", "benchmark", "item", "sample"),
+    "path_pattern": ("model", "benchmark"),
 }
 
 
@@ -34,6 +46,9 @@ class Context:
     repeats: str
     tasks: str = "choice"
     metric: str | None = None
+    choices_from: int | None = None
+    records: str | None = None
+    path_pattern: str | None = None
     keys: "Keys | None" = None
     account: Account = dataclasses.field(default_factory=Account)
     items: dict[Item, int] = dataclasses.field(default_factory=dict)
@@ -45,6 +60,15 @@ class Context:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Use one of {listed}.")
         if self.n_options is not None and self.n_options not in range(2, MAX_OPTIONS + 1):
             raise InputError(f"n_options is {self.n_options!r}. Give 2 to {MAX_OPTIONS}.")
+        self.columns = checked_roles(self.columns)
+        for name, allowed in _PLACEHOLDERS.items():
+            if not isinstance(pattern := getattr(self, name), str | None):
+                raise InputError(f"{name} is {pattern!r}. Give text.")
+            patterns.check(pattern or "", allowed, name)
+        if self.path_pattern is not None and not patterns.placeholders(self.path_pattern):
+            raise InputError(
+                f"path_pattern {self.path_pattern!r} needs {{model}} or {{benchmark}}."
+            )
 
     def number(self, item: Item) -> int:
         return self.items.setdefault(item, len(self.items))

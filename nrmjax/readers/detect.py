@@ -7,11 +7,11 @@ from typing import Any
 
 from nrmjax.data.errors import InputError
 from nrmjax.readers import formats
+from nrmjax.readers.columns import known_names, role_of
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import helm, inspect_ai, lighteval
 from nrmjax.readers.formats.lmeval import samples
 from nrmjax.readers.record import UNKNOWN, Format, Record, Skip
-from nrmjax.readers.tables.columns import known_names
 from nrmjax.text import jsonio
 from nrmjax.text.parquet import open_parquet
 from nrmjax.text.sources import Source, encoding_of, open_zip
@@ -131,6 +131,14 @@ def _log(row: dict[str, Any]) -> str | None:
     return next((entry.tool for entry in _FORMATS if entry.recognises(row)), None)
 
 
+def _are_totals(value: Any) -> bool:
+    """Whether this is an object with no answer in it: no choice, and no verdict true or false."""
+    roles = ((role_of(k, {}), v) for k, v in value.items()) if isinstance(value, dict) else None
+    return roles is not None and not any(
+        role == "choice" or (role == "correct" and isinstance(v, bool)) for role, v in roles
+    )
+
+
 def _record(row: Any, context: Context) -> str:
     if not isinstance(row, dict):
         raise Skip(UNKNOWN)
@@ -142,7 +150,7 @@ def _record(row: Any, context: Context) -> str:
         if entry.accompanies(row):
             raise Companion(f"a file of {entry.tool}'s that is read only beside its answers")
     tasks = row.get("results")
-    if isinstance(tasks, dict) and all(isinstance(totals, dict) for totals in tasks.values()):
+    if isinstance(tasks, dict) and all(map(_are_totals, tasks.values())):
         hint = (
             "; the harness logs them with --log_samples"
             if "n-shot" in row or "config" in row

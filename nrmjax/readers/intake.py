@@ -1,10 +1,12 @@
 """From the user's sources to sheets: find the files, read each, and say what is passed over."""
 
 import contextlib
+import dataclasses
 import glob
 import os
+import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,10 @@ from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
 from nrmjax.readers.detect import LOGS, TABLES, Companion, detect
 from nrmjax.readers.record import UNKNOWN, Skip
+from nrmjax.readers.settings import Settings
 from nrmjax.readers.sheet import Sheet, gather
+from nrmjax.readers.tables import paths
+from nrmjax.text.records import is_json
 from nrmjax.text.sources import Disk, Source, open_zip
 
 _MALFORMED = (
@@ -23,6 +28,7 @@ _MALFORMED = (
     *(RuntimeError, SyntaxError, zipfile.BadZipFile),
 )
 _PROSE = (".md", ".rst", ".html", ".py", ".sh", ".yaml", ".yml", ".toml", ".ipynb", ".log", ".tex")
+_MARKDOWN_TABLE = re.compile(r"(?:[^|\n]*\n){0,8}[^\n]*\|[^\n]*\n[ |:]*-[ |:-]*\r?\n")
 _HELP = "docs/reading.md lists the formats."
 
 
@@ -52,28 +58,50 @@ def _is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
+def _format(source: Source, context: Context) -> str:
+    """JSON that is no tool's may still hold a table, somewhere within it."""
+    try:
+        return detect(source, context)
+    except Skip as skip:
+        if (str(skip) == UNKNOWN or context.records) and is_json(source):
+            return "json"
+        raise
+
+
+def _is_prose(source: Source) -> bool:
+    """Whether a file in a folder is passed over for its suffix. Markdown may be one table."""
+    suffix = source.path.suffix.lower()
+    if suffix == ".md" and source.path.stem.lower() != "readme":
+        return not _MARKDOWN_TABLE.match(source.opening())
+    return suffix in _PROSE and source.head(1) != b"{"
+
+
 class Intake:
     """Collects `sheets`. Each file is read once, however many sources lead to it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, key_file: Any, per_input: Mapping[Any, Any]) -> None:
         self.sheets: list[Sheet] = []
         self._context, self._account, self._disk = context, context.account, Disk()
         self._seen: set[tuple[Any, ...]] = set()
         self._companions: list[tuple[str, str]] = []
         self._in_memory = 0
+        self._settings = Settings(context, per_input)
+        self._settings.load_keys(key_file, self._keys)
 
-    def load_keys(self, given: Any) -> None:
-        if _is_frame(given):
-            self._context.keys = _tables().keys_of_frame(given, self._context)
-            return
+    def _keys(self, given: Any, context: Context) -> Any:
+        if isinstance(given, Responses) or _is_frame(given):
+            return _tables().keys_of_object(given, context)
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(f"key_file is a {type(given).__name__}. Give a path or a DataFrame.")
         source = self._disk.file(Path(given).expanduser())
         self._seen.add(source.identity)
+        ledger().protect(Path(given).expanduser())
+        context = self._settings.of(source.path, dataclasses.replace(context, records=None))
         try:
             with _located(source):
-                kind = detect(source, self._context)
-                if kind not in TABLES:
+                if (kind := _format(source, context)) not in TABLES:
                     raise Skip("not a table")
-                self._context.keys = _tables().keys_of_file(source, kind, self._context)
+                return _tables().keys_of_file(source, kind, context)
         except Skip as skip:
             raise source.error(f"{skip}. A key file has the columns item and key.") from None
 
@@ -100,6 +128,7 @@ class Intake:
             raise InputError(f"{given}: no such file or folder. Check the path.")
 
     def finish(self) -> list[Sheet]:
+        self._settings.check_used()
         if not any(len(sheet.item) for sheet in self.sheets):
             for name, reason in self._companions:
                 self._account.skip(name, reason)
@@ -107,6 +136,7 @@ class Intake:
             raise InputError(f"Found no multiple-choice responses. {_HELP}{reasons}")
         for path in {sheet.run.path for sheet in self.sheets} | dict(self._companions).keys():
             ledger().protect(path, f"{path}.gz")  # no command may replace what was read
+        paths.infer_names(self.sheets, self._context)
         return self.sheets
 
     def _add_object(self, given: Any, name: str) -> None:
@@ -129,7 +159,7 @@ class Intake:
             return None
         try:
             with _located(source):
-                return detect(source, self._context)
+                return _format(source, self._settings.of(source.path))
         except Companion as skip:
             self._companions.append((source.name, str(skip)))
             return None
@@ -141,7 +171,7 @@ class Intake:
             elif kind:
                 self._read(source, kind)
         except Skip as skip:
-            source.place = 1 if str(skip) == UNKNOWN else None
+            source.place = 1 if str(skip).startswith(UNKNOWN) else None
             raise source.error(f"{skip}. {_HELP}") from None
 
     def _group(self, sources: Iterable[Source], *, beside_logs: bool = False) -> None:
@@ -149,7 +179,7 @@ class Intake:
         found: list[tuple[Source, str]] = []
         for source in sources:
             with self._skipping(source):
-                if source.path.suffix.lower() in _PROSE and source.head(1) != b"{":
+                if _is_prose(source):
                     raise Skip(UNKNOWN)
                 if kind := self._kind(source):
                     found.append((source, kind))
@@ -191,14 +221,14 @@ class Intake:
         if source.identity in self._seen:
             return
         self._seen.add(source.identity)
-        context = self._context
+        context = self._settings.of(source.path)
         with _located(source):
             if kind in LOGS:
                 tool, reader = LOGS[kind]
                 with self._skipping(source):
                     if not (sheets := gather(reader(source, context), context)):
                         raise Skip("it holds no usable answers")
-                    self._keep(f"{tool} file", sheets)
+                    self._keep(f"{tool} file", paths.of_log(sheets, source.name, context))
             elif kind == "archive":
                 with source.seekable() as stream:
                     data = load_archive(stream, source.name)

@@ -12,15 +12,17 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.corrections.correct import apply, describe
 from nrmjax.readers.corrections.decisions import resolve
 from nrmjax.readers.merge import symptoms
-from nrmjax.readers.tables.columns import check_roles
 
 
 def read(
     *sources: Any,
     key_file: Any = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, Any] | None = None,
     layout: Literal["long", "llm-rows", "item-rows"] | None = None,
+    records: str | None = None,
+    path_pattern: str | None = None,
     count_from: Literal[0, 1] | None = None,
+    choices_from: Literal[0, 1] | None = None,
     n_options: int | None = None,
     rename: Mapping[Any, str] | None = None,
     reading: Literal["auto", "raw", "normalized", "choice"] = "auto",
@@ -29,6 +31,7 @@ def read(
     metric: str | None = None,
     repeats: Literal["latest", "pool", "error"] = "latest",
     keep_shared: bool = False,
+    per_input: Mapping[Any, Mapping[str, Any]] | None = None,
     corrections: Any = None,
     text: bool = True,
     quiet: bool = False,
@@ -37,10 +40,15 @@ def read(
 
     Args:
         sources: Files, folders, globs, DataFrames or `Responses`, or lists of them.
-        key_file: A table or DataFrame of `item` and `key`, for answers that come without keys.
-        columns: The column that plays a role in a table, such as `{"choice": "guess"}`.
+        key_file: A table or DataFrame of `item` and `key`, for answers that come without keys;
+            or `Responses`, whose keys are taken.
+        columns: The column that plays a role in a table, such as `{"choice": "guess"}`. It may be
+            a nested field, a list of columns or a pattern. See docs/tables.md.
         layout: A table's layout, where its header does not tell.
+        records: The key that a JSON file's records are under, such as `"results.{model}"`.
+        path_pattern: Takes names from files' paths, such as `"{model}/{benchmark}.csv"`.
         count_from: What numbered options count from, where the data cannot tell.
+        choices_from: What a table's numbered choices count from, if not as its keys do.
         n_options: The option count of items for which no source gives one.
         rename: New names for LLMs, by their logged name or by the file or folder of their runs.
             `{}` in a new name stands for the logged one.
@@ -53,6 +61,8 @@ def read(
         repeats: If an LLM answers an item in several runs: keep the `"latest"`, `"pool"` the
             answers, or raise an `"error"`.
         keep_shared: Keep both copies of a question that two benchmarks have with other options.
+        per_input: For a file, folder or glob, other values of `key_file` to `n_options`, `filter`
+            and `metric`, such as `{"old/": {"count_from": 1}}`.
         corrections: Decisions on items, as `correct` takes them, to apply to what was read.
         text: Keep the items' questions and options. Their hashes are kept in any case.
         quiet: Do not print the account to standard error. Warnings are still raised.
@@ -60,23 +70,24 @@ def read(
     Raises:
         InputError: If a source cannot be read, or could be read in two ways.
     """
-    check_roles(columns := dict(columns or {}))
     if not isinstance(rename, Mapping | None):
         raise InputError(f"rename is {rename!r}. Give a dict, such as {{'old': 'new'}}.")
     context = Context(
-        columns, layout, count_from, n_options, reading, filter, repeats, tasks, metric
+        *(columns or {}, layout, count_from, n_options, reading, filter, repeats, tasks, metric),
+        choices_from=choices_from,
+        records=records,
+        path_pattern=path_pattern,
     )
     given = list(_flatten(sources))
     if not given:
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
-    data = _whole(given[0], context) if len(given) == 1 and not rename else None
+    plain = len(given) == 1 and not (rename or per_input or path_pattern or records)
+    data = _whole(given[0], context) if plain else None
     if data is None:
         from nrmjax.readers.intake import Intake
         from nrmjax.readers.merge.assemble import assemble
 
-        intake = Intake(context)
-        if key_file is not None:
-            intake.load_keys(key_file)
+        intake = Intake(context, key_file, per_input or {})
         for source in given:
             intake.add(source)
         names = {_name(old): str(new) for old, new in (rename or {}).items()}

@@ -114,6 +114,20 @@ class Cursor:
             self._take(":")
             yield str(key)
 
+    def document(self, levels: int = 3) -> Any:
+        """A value whose parts, and not the whole, are held to the limit on a record."""
+        if not levels or (opening := self.peek()) not in ("{", "["):
+            return self.value()
+        self._mark(self._at)
+        line = self._line
+        found = (
+            {key: self.document(levels - 1) for key in self.members()}
+            if opening == "{"
+            else list(self.elements())
+        )
+        self._source.place = line
+        return found
+
     def skip(self, levels: int = 2) -> None:
         """Pass over a value that may be too large to hold."""
         if levels and self.peek() == "{":
@@ -181,7 +195,7 @@ def records(source: Source) -> Iterator[Any]:
             return
     with cursor(source) as walk:
         while opening := walk.peek():
-            yield from walk.elements() if opening == "[" else [walk.value()]
+            yield from walk.elements() if opening == "[" else [walk.document()]
 
 
 def _lenient(source: Source, line: bytes) -> Any:

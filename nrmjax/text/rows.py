@@ -71,7 +71,7 @@ def _unframed(line: str) -> str:
     """A line of a Markdown table without the bars at its ends."""
     bare = line.strip()
     framed = len(bare) > 1 and bare[0] == bare[-1] == "|"
-    return "\n" if _RULE.fullmatch(bare) else bare[1:-1] if framed else line
+    return "\n" if "|" not in bare or _RULE.fullmatch(bare) else bare[1:-1] if framed else line
 
 
 def text_rows(source: Source, known: Known, otherwise: str | None = None) -> Iterator[Row]:

@@ -63,21 +63,19 @@ def _contents(versions: list[Item]) -> list[Any]:
 
 def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Sequence[Sheet]) -> int:
     """Text that one run shows under two ids does not identify an item: its id must agree too."""
-    first_id: dict[Any, str] = {}
+    first: dict[Any, tuple[str, str]] = {}
     suspects = {
-        (content, item.benchmark)
+        content
         for item, content in zip(versions, contents, strict=True)
-        if content is not None
-        and first_id.setdefault((content, item.benchmark), item.id) != item.id
+        if content is not None and first.setdefault(content, item[:2]) != item[:2]
     }
     if not suspects:
         return 0
-    del first_id
-    groups = {pair: g for g, pair in enumerate(suspects)}
-    pairs = zip(contents, (item.benchmark for item in versions), strict=True)
-    group = np.array([groups.get(pair, -1) for pair in pairs])
-    ids: dict[str, int] = {}
-    name = np.array([ids.setdefault(item.id, len(ids)) for item in versions])
+    del first
+    groups = {content: g for g, content in enumerate(suspects)}
+    group = np.array([groups.get(content, -1) for content in contents])
+    ids: dict[tuple[str, str], int] = {}
+    name = np.array([ids.setdefault(item[:2], len(ids)) for item in versions])
     repeated = np.zeros(len(groups) + 1, bool)
     for numbers in {id(sheet.item): sheet.item for sheet in sheets}.values():
         numbers = numbers[group[numbers] >= 0]

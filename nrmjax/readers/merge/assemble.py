@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Int
 
 from nrmjax.data.limits import MAX_OPTIONS, check_size
+from nrmjax.data.long_table import TEXT_FIELDS
 from nrmjax.data.responses import Responses
 from nrmjax.readers.account import LOW_MASS, Account, mean_mass
-from nrmjax.readers.archives import TEXT_FIELDS
 from nrmjax.readers.context import Context
 from nrmjax.readers.merge import protocol, symptoms
 from nrmjax.readers.merge.align import Alignment, align
@@ -125,4 +125,8 @@ def assemble(
         account.warn(f"{text} these LLMs", *leaky)
     report_lookalikes(data, account)
     symptoms.report(data, [sheet.run for sheet in sheets], account)
-    return data if keep_shared else drop_shared(data, account)
+    table = np.full(data.n_items, -1)
+    paths: dict[str, int] = {}
+    for sheet in (sheet for sheet in sheets if sheet.run.tool == "table"):
+        table[alignment.column[sheet.item]] = paths.setdefault(sheet.run.path, len(paths))
+    return data if keep_shared else drop_shared(data, table, account)

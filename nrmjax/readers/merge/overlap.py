@@ -13,8 +13,12 @@ def _folded(text: str) -> str:
     return plain(text).casefold()
 
 
-def drop_shared(data: Responses, account: Account) -> Responses:
-    """Of two copies that some LLM answered both of, the one with more options stays."""
+def drop_shared(data: Responses, table: np.ndarray, account: Account) -> Responses:
+    """Of two copies that some LLM answered both of, the one with more options stays.
+
+    `table` numbers the table that each item came from, or is -1. Two items of one table with as
+    many options are no copies: they may differ in a picture.
+    """
     questions, options = data.item_info.get("question"), data.item_info.get("options")
     benchmark = data.benchmark.tolist()
     if not questions or not options or len(set(benchmark)) < 2:
@@ -29,7 +33,8 @@ def drop_shared(data: Responses, account: Account) -> Responses:
     uses = Counter((stem[i], benchmark[i]) for i in repeated)
 
     def copies(i: int, kept: int) -> bool:
-        if benchmark[i] == benchmark[kept]:
+        together = table[i] == table[kept] >= 0 and data.n_options[i] == data.n_options[kept]
+        if together or benchmark[i] == benchmark[kept]:
             return False
         mine, theirs = (set(map(_folded, options[k])) for k in (i, kept))
         # "Which is true?" with "All of the above" is not one item unless its options agree too.

@@ -5,56 +5,77 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int, Int8
 
-from nrmjax.data.checks import MISSING, UNPARSED, WRONG
+from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.data.limits import MAX_OPTIONS
+from nrmjax.data.long_table import WORDS
 from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import RIGHT, Item
 from nrmjax.readers.sheet import UNREPORTED, Answers, from_scores
-from nrmjax.readers.tables.items import Fields, truth
-from nrmjax.readers.tables.table import Column, Table
+from nrmjax.readers.tables import cells
+from nrmjax.readers.tables.fields import Fields
+from nrmjax.readers.tables.items import Items
+from nrmjax.readers.tables.table import Column, Table, combine
 from nrmjax.text import labels
 from nrmjax.text.replies import by_text, choice_of_text
 from nrmjax.text.rows import number
 
-WORDS = {MISSING: "missing", UNPARSED: "unparsed", WRONG: "wrong"}
-_CODES = {text: code for code, word in WORDS.items() for text in (word, str(code), f"{code}.0")}
+CODES = {text: code for code, word in WORDS.items() for text in (word, str(code), f"{code}.0")}
+_MOST_STRAY = 0.2  # of a column of verdicts; such cells are errors and time-outs
 
 
-def choices(
-    column: Column, items: Sequence[Item], codes: np.ndarray, base: int | None
-) -> Int8[np.ndarray, " rows"]:
-    """A label, an option's text, or a reply that states its answer. The rest is unparsed."""
+def choices(column: Column, found: Items, *, worded: bool) -> Int8[np.ndarray, " rows"]:
+    """A label, an option's text, or a reply that states its answer. The rest is unparsed.
+
+    If `worded`, items without positions have words for options, such as Yes and No, and no labels.
+    """
+    items, codes = found.items, found.codes
+    column = column.recode(cells.alone)
 
     def parse(text: str) -> int:
-        if text.lower() in _CODES:
-            return _CODES[text.lower()]
-        return choice_of_text(text, MAX_OPTIONS, base=base)
+        if len(text) < 9 and text.lower() in CODES:
+            return CODES[text.lower()]
+        return choice_of_text(text, MAX_OPTIONS, base=found.base)
 
     choice = column.map(parse, np.int8)
     sizes = np.array([item.n_options or MAX_OPTIONS for item in items], np.int8)[codes]
     choice[choice >= sizes] = UNPARSED
-    if any(item.options for item in items):
-        worded = column.map(lambda t: labels.label(t) is None and t.lower() not in _CODES, bool)
-        for row in np.flatnonzero(worded | (choice == UNPARSED)):
-            if (k := by_text(column.at(row), items[codes[row]].options)) >= 0:
-                choice[row] = k
+    if not any(item.options for item in items):
+        return choice
+    words = np.array([worded and not item.positional and bool(item.options) for item in items])
+    spelled = column.map(lambda t: labels.label(t) is None and t.lower() not in CODES, bool)
+    rows = np.flatnonzero(spelled | (choice == UNPARSED) | (words[codes] & (choice >= 0)))
+    if len(rows):
+        pairs, first = combine([column.codes[rows], codes[rows]])
+        read = choice[rows[first]]
+        for n, row in enumerate(rows[first].tolist()):
+            text, options = column.at(row), items[codes[row]].options
+            if (k := by_text(text, options)) < 0 and options and words[codes[row]]:
+                read[n] = UNPARSED if (k := cells.word_choice(text, options)) is None else k
+            elif k >= 0:
+                read[n] = k
+        choice[rows] = read[pairs]
     return choice
 
 
-def verdicts(fields: Fields) -> Float[np.ndarray, " rows"]:
-    column = fields.columns["correct"]
-    values = column.map(truth, np.float32)
-    if (values < 0).any():
-        row = int(np.argmax(values < 0))
-        raise fields.error(
-            row, f"{column.at(row)!r} is neither right nor wrong. Use 1 and 0, or true and false."
-        )
+def credits(fields: Fields, *, strict: bool) -> Float[np.ndarray, " rows"]:
+    """Each row's score from 0 to 1: NaN if its cell is blank, and -1 if that holds something else.
+
+    If `strict`, only a few cells may hold something else, and none a number.
+    """
+    column = fields.columns["correct"].recode(
+        lambda text: "" if CODES.get(text) == MISSING else text
+    )
+    values = column.map(cells.credit, np.float32)
+    if strict and (stray := values < 0).any():
+        amounts = stray & column.map(lambda t: number(t) is not None and t not in CODES, bool)
+        if amounts.any() or stray.mean() > _MOST_STRAY:
+            row = int(np.argmax(amounts if amounts.any() else stray))
+            raise fields.error(
+                row,
+                f"{column.at(row)!r} is neither right nor wrong. Use 1 and 0, true and false, or "
+                "scores from 0 to 1, or name another column with --column correct=NAME.",
+            )
     return values
-
-
-def right_or_wrong(values: Float[np.ndarray, " rows"]) -> Int8[np.ndarray, " rows"]:
-    return np.select([values == 1, values == 0], [RIGHT, WRONG], MISSING).astype(np.int8)
 
 
 def optional_number(fields: Fields, role: str, most: float) -> Float[np.ndarray, " rows"] | None:

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
+from nrmjax.readers.columns import known_names
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
-from nrmjax.readers.tables.columns import known_names
+from nrmjax.readers.tables import nested
 from nrmjax.readers.tables.table import Table
-from nrmjax.text import jsonio, limits
+from nrmjax.text import limits
 from nrmjax.text.decoding import WINDOWS
 from nrmjax.text.fields import parse_list
 from nrmjax.text.parquet import open_parquet
@@ -164,15 +165,10 @@ def _spread_columns(table: Table) -> Table:
     return table
 
 
-def from_json(source: Source) -> Table:
-    def rows() -> Iterator[tuple[Any, dict[str, Any]]]:
-        for row in jsonio.records(source):
-            if not isinstance(row, dict):
-                raise source.error("this record is not an object like the others. Remove it.")
-            yield source.place, row
-
+def from_json(source: Source, context: Context) -> Table:
+    rows = ((source.place or 1, row) for row in nested.records(source, context))
     table = Table(source.name, str(source.path), source.path.stem, [], [], np.empty(0, int), "line")
-    return _from_rows(table, rows())
+    return _from_rows(table, rows)
 
 
 def _from_columns(name: str, path: str, label: str, header: list[str], columns: list[Any]) -> Table:

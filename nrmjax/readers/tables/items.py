@@ -1,226 +1,281 @@
-"""The items that a table's rows speak of, and what its option numbers count from."""
+"""The items that a table's rows speak of, with their keys."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from nrmjax.data.content import content_hash
+from nrmjax.data.content import content_hash, digest, plain
 from nrmjax.data.errors import InputError
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, Item
-from nrmjax.readers.tables.table import Column
+from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, PASSAGE, Item
+from nrmjax.readers.tables import cells
+from nrmjax.readers.tables.fields import Fields
+from nrmjax.readers.tables.numbering import counted_from
+from nrmjax.readers.tables.table import combine
 from nrmjax.text import labels
-from nrmjax.text.fields import parse_list
 from nrmjax.text.replies import by_text
-from nrmjax.text.rows import BLANKS, number
+from nrmjax.text.rows import number
 
+OPEN = "no single key among 2 to 26 options"
 _ITEM_ROLES = (
-    *("benchmark", "item", "key", "n_options", "positional"),
-    *("question", "options", "hash", "source_task", "source_id"),
+    *("benchmark", "item", "key", "n_options", "positional", "question", "options", "hash"),
+    *("source_task", "source_id", "category", "cluster"),
 )
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "pass", "✓", "✔"), 1.0),
-    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "fail", "✗", "✘"), 0.0),
-    **dict.fromkeys(("wahr", "vrai", "verdadero"), 1.0),  # TRUE and FALSE as Excel translates them
-    **dict.fromkeys(("falsch", "faux", "falso"), 0.0),
-}
+_FEW = 0.05  # of the items: more faults than this have a common cause
+_LONGEST_NAME = 64  # of a cluster; a passage is known by its hash
+_MOST_CLASSES = 10
 
 
-@dataclasses.dataclass
-class Fields:
-    """A table's columns by role, one row per answer.
+class TwoKeysError(InputError):
+    """Many ids stand for more than one item."""
+
+
+class Items(NamedTuple):
+    """The distinct items of a table.
 
     Attributes:
-        widths: The option count that each row's probabilities imply.
-        base: What the table's header counts options from, if it numbers them.
+        codes: Each row's place in `items`.
+        base: What numbered choices count from.
+        faults: Why each item that has a key as written cannot be multiple choice.
     """
 
-    columns: dict[str, Column]
-    error: Callable[[Any, str], InputError]
-    option_texts: Sequence[Column] = ()
-    widths: Int[np.ndarray, " rows"] | None = None
-    base: int | None = None
-
-
-def truth(text: str) -> float:
-    """1 or 0; NaN if blank; -1 if it is neither right nor wrong."""
-    value = _TRUTHS.get(text.lower(), number(text))
-    return value if value is not None and (value in (0, 1) or np.isnan(value)) else -1
-
-
-def combine(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows in order of appearance; also gives the first row of each."""
-    from pandas import factorize
-
-    codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        codes = factorize(codes * (int(column.max()) + 1) + column)[0]
-    first = np.empty(codes.max() + 1, np.int64)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return codes, first
-
-
-def _option_list(text: str) -> tuple[str, ...] | None:
-    value = parse_list(text) if text[:1] in ("[", "(", "{") else None
-    if isinstance(value, dict):  # ARC keeps texts and labels side by side
-        value = value["text"] if "text" in value else list(value.values())
-    return tuple(map(str, value)) if isinstance(value, list | tuple) and len(value) > 1 else None
+    items: list[Item]
+    codes: Int[np.ndarray, " rows"]
+    base: int | None
+    faults: dict[int, str]
 
 
 def _source_id(text: str) -> int | str | None:
     """A number stays a number; in quotation marks it is text."""
     if text.startswith('"') and text.endswith('"') and len(text) > 1:
         return text[1:-1]
-    return (
-        int(text)
-        if text.isdecimal() and len(text) < 19 and text == str(int(text))
-        else text or None
-    )
+    whole = text.isdecimal() and len(text) < 19 and text == str(int(text))
+    return int(text) if whole else text or None
 
 
-def _describe(fields: Fields, row: int, context: Context) -> tuple[Item, str]:
-    """One row's item, its key still as written."""
-    cell = dict.fromkeys(_ITEM_ROLES, "")
-    cell.update({role: c.at(row) for role, c in fields.columns.items() if role in cell})
-    texts = [column.at(row) for column in fields.option_texts]
-    while texts and not texts[-1]:
-        texts.pop()
-    options = _option_list(cell["options"]) or (tuple(texts) if len(texts) > 1 else None)
-    name = cell["item"]
-    if "item" not in fields.columns and cell["question"]:
-        name = content_hash(cell["question"], sorted(options or ()))[:12]
-    if not name:
-        raise fields.error(row, "the item has no id. Fill it in or remove the row.")
-    if "benchmark" in fields.columns and not cell["benchmark"]:
-        raise fields.error(row, "the benchmark is empty. Fill it in on every row.")
-    size = number(cell["n_options"])
-    if size is None or not (np.isnan(size) or size in range(2, MAX_OPTIONS + 1)):
-        raise fields.error(
-            row, f"n_options is {cell['n_options']!r}. It must be 2 to {MAX_OPTIONS}."
+def _describe(fields: Fields, first: np.ndarray, context: Context) -> tuple[list[Item], list[str]]:
+    """The items of these rows, and their keys as written."""
+
+    def at(column: Any) -> list[str]:
+        return [column.values[k] for k in column.codes[first].tolist()] if column else blank
+
+    blank, items, keys = [""] * len(first), [], []
+    spelled = zip(*map(at, fields.option_texts), strict=True) if fields.option_texts else blank
+    rows = zip(first, spelled, *(at(fields.columns.get(role)) for role in _ITEM_ROLES), strict=True)
+    unnamed, grouped = "item" not in fields.columns, "benchmark" in fields.columns
+    for row, texts, benchmark, name, key, size, positional, question, listed, *more in rows:
+        mark, task, source_id, category, cluster = more
+        while texts and not texts[-1]:
+            texts = texts[:-1]
+        options = cells.option_list(listed) or (tuple(texts) if len(texts) > 1 else None)
+        if len(cluster) > _LONGEST_NAME and "positional" not in fields.columns:
+            cluster = PASSAGE + digest([plain(cluster)])
+        if unnamed and question:
+            name = content_hash(cluster + question, sorted(options or ()))[:12]
+            if not options and "\n" in question and not size:
+                size = str(len((labels.split_options(question) or ("", ()))[1]) or "")
+        if grouped and not benchmark and name:
+            raise fields.error(row, "the benchmark is empty. Fill it in on every row.")
+        n_options = len(options or ())
+        if size and (count := number(size)) == count:
+            if count is None or count not in range(10_000):
+                raise fields.error(row, f"n_options is {size!r}. It must be 2 to {MAX_OPTIONS}.")
+            n_options = int(count)
+        item = Item(
+            benchmark or NO_BENCHMARK,
+            name,
+            NO_KEY,
+            n_options,
+            not positional or cells.credit(positional) != 0,
+            question or None,
+            options if options and len(options) == n_options else None,
+            task or None,
+            _source_id(source_id) if source_id else None,
+            mark or None,
+            category or None,
+            None if cells.is_blank(cluster) else cluster,
         )
-    n_options = len(options or ()) if np.isnan(size) else int(size)
-    item = Item(
-        cell["benchmark"] or NO_BENCHMARK,
-        name,
-        NO_KEY,
-        n_options,
-        truth(cell["positional"]) != 0,
-        cell["question"] or None,
-        options if options and len(options) == n_options else None,
-        cell["source_task"] or None,
-        _source_id(cell["source_id"]),
-        cell["hash"] or None,
-    )
-    key = "" if cell["key"].lower() in BLANKS else cell["key"]
-    if not key and context.keys and (found := context.keys.find(cell["benchmark"], name)):
-        item = found._replace(benchmark=cell["benchmark"] or found.benchmark)
-        item = item._replace(n_options=found.n_options or n_options)
-    return item, key
+        if key.lower() == "none" and options:  # it may be an option
+            key = key if by_text(key, options) >= 0 else ""
+        elif cells.is_blank(key := cells.alone(key)):
+            key = ""
+        if not key and context.keys and (found := context.keys.find(benchmark, name)):
+            item = found._replace(
+                benchmark=benchmark or found.benchmark,
+                n_options=found.n_options or n_options,
+                cluster=item.cluster or found.cluster,
+            )
+        items.append(item)
+        keys.append(key)
+    return items, keys
 
 
-def _counted_from(
-    fields: Fields,
-    items: Sequence[Item],
-    keys: np.ndarray,
-    sizes: np.ndarray,
-    codes: np.ndarray,
-    context: Context,
-) -> int | None:
-    """What option numbers count from. `keys` is each item's number, or -1 if it has none."""
-
-    def as_number(text: str) -> int:
-        found = labels.label(text)
-        return found[1] if found and not found[0] else -1
-
-    choice = fields.columns.get("choice")
-    picks = np.full(len(codes), -1) if choice is None else choice.map(as_number, int)
-    if choice is not None and (keys < 0).all():
-        lettered = choice.map(lambda text: labels.letter(text) is not None, bool)
-        picks[:] = picks if (picks >= 0).sum() * 10 > lettered.sum() else -1  # stray numbers
-        rows = np.flatnonzero(picks >= 0)[:10_000].tolist()
-        spelled = sum(by_text(choice.at(row), items[int(codes[row])].options) >= 0 for row in rows)
-        picks[:] = -1 if spelled > 0.8 * len(rows) else picks  # the options' own text
-    keys, sizes = keys[codes], sizes[codes]
-    numbered = (keys >= 0) | (picks >= 0)
-    if not numbered.any() or context.count_from is not None:
-        return context.count_from
-    zero, last = (keys == 0) | (picks == 0), (sizes > 0) & ((keys == sizes) | (picks == sizes))
-    fix = "Give --count-from 0 or 1 (count_from= in Python), or use letters."
-    if zero.any() and last.any():
-        raise fields.error(
-            last.argmax(),
-            f"option {sizes[last.argmax()]} of {sizes[last.argmax()]} appears here, but option 0 "
-            f"appears too, so it is unclear what options count from. {fix}",
-        )
-    # A choice of 0 may be a code for "no answer" if no key, among many, is 0.
-    doubt = (keys != 0).all() and len(np.unique(codes[keys > 0])) >= 20
-    if last.any() or (zero.any() and not doubt):
-        return int(last.any())
-    if fields.base is not None:
-        return fields.base
-    raise fields.error(
-        numbered.argmax(), f"the options are numbers, and could count from 0 or from 1. {fix}"
-    )
+def _word_options(items: list[Item], keys: list[str], members: list[int], fields: Fields) -> None:
+    """Give options to items that list none, and whose keys are true or false, yes or no, or the
+    classes of a benchmark. The LLMs saw them in no order that we know."""
+    said = {v: keys[v].casefold().rstrip(".") for v in members if not items[v].options}
+    used = set(said.values())
+    if "t" in used and not used & {"e", "g"}:
+        said = {v: {"t": "true", "f": "false"}.get(word, word) for v, word in said.items()}
+    if used and used <= {"y", "n"}:
+        said = {v: {"y": "yes", "n": "no"}[word] for v, word in said.items()}
+    used = set(said.values())
+    sets = [("True", "False"), ("Yes", "No", "Maybe")[: 2 + ("maybe" in used)]]
+    classes = tuple(sorted(used))
+    wordy = not any(cells.is_option(word) or number(word) is not None for word in classes)
+    n_items = len({items[v].id for v in said})
+    few = 2 <= len(classes) <= min(_MOST_CLASSES, n_items / 3)
+    chosen = fields.columns["choice"].values if "choice" in fields.columns else []
+    if wordy and few and any(text.casefold() in classes for text in chosen):
+        sets.append(classes)
+    for words in sets:
+        for v, word in said.items():
+            k = cells.word_choice(word, words) if len(word) > 1 else None
+            fits = k is not None and word == words[k].casefold()
+            if words[0] == "True" and cells.is_truth_word(word) and word not in ("yes", "no"):
+                fits = True
+            if k is not None and fits and items[v].n_options in (0, len(words)):
+                items[v] = items[v]._replace(options=words, n_options=len(words), positional=False)
+                keys[v] = words[k]
 
 
-def read_items(fields: Fields, context: Context) -> tuple[list[Item], np.ndarray, int | None]:
-    """The distinct items, each row's place among them, and what option numbers count from."""
-    present = [fields.columns[role] for role in _ITEM_ROLES if role in fields.columns]
-    codes, first = combine([column.codes for column in (*present, *fields.option_texts)])
-    items, written = zip(*(_describe(fields, row, context) for row in first), strict=True)
-    names = [(item.benchmark, item.id) for item in items]
+def _open_numbers(keys: Sequence[str], members: list[int], letters: int) -> list[int]:
+    """Of a benchmark's items that list no options, those whose keys are amounts: a number far
+    past the other keys is one, and then others may be that only happen to be small."""
+    values = {v: value for v in members if (value := number(keys[v])) is not None and value != -1}
+    top = letters or 4
+    for value in sorted(set(values.values())) if not letters else ():
+        top = max(top, value) if value <= min(top + 3, MAX_OPTIONS) else top
+    far = [v for v, value in values.items() if value not in range(int(top) + 1)]
+    return list(values) if far and (letters or len(far) > 0.2 * len(values)) else far
+
+
+def _sizes(items: Sequence[Item], codes: np.ndarray, fields: Fields) -> np.ndarray:
+    """Each item's option count, from any of its rows; 0 if none gives it."""
+    sizes = np.array([item.n_options for item in items])
+    if sizes.all() or (fields.widths is None and not sizes.any()):
+        return sizes
     implied = np.zeros(len(items), int)
     if fields.widths is not None:
         np.maximum.at(implied, codes, fields.widths)
     widest: dict[tuple[str, str], int] = {}
-    for name, width in zip(names, implied.tolist(), strict=True):
-        widest[name] = max(width, widest.get(name, 0))
-    sizes = np.array(
-        [i.n_options or context.n_options or widest[n] for i, n in zip(items, names, strict=True)]
-    )
-    found = [labels.label(text) for text in written]
-    numbers = np.array([label[1] if label and not label[0] else -1 for label in found])
-    texts = [by_text(text, item.options) for text, item in zip(written, items, strict=True)]
+    for item, width in zip(items, implied.tolist(), strict=True):
+        widest[item[:2]] = max(width, widest.get(item[:2], 0))
+    return np.where(sizes > 0, sizes, [widest[item[:2]] for item in items])
+
+
+def read_items(fields: Fields, context: Context) -> Items:
+    """The distinct items. One with a fault, or with no key, has NO_KEY."""
+    present = [fields.columns[role] for role in _ITEM_ROLES if role in fields.columns]
+    codes, first = combine([column.codes for column in (*present, *fields.option_texts)])
+    items, keys = _describe(fields, first, context)
+    faults = {v: "no id" for v, item in enumerate(items) if not item.id}
+    if len(faults) > _FEW * len(items) + 1 or len(faults) == len(items):
+        raise fields.error(first[min(faults)], "the item has no id. Fill it in or remove the row.")
+    by_benchmark = defaultdict(list)
+    for v, item in enumerate(items):
+        if keys[v]:
+            by_benchmark[item.benchmark].append(v)
+    found = [labels.label(text) for text in keys]
+    for members in by_benchmark.values():
+        if any(found[v] is None or found[v] in ((True, 19), (True, 24)) for v in members):  # T, Y
+            _word_options(items, keys, members, fields)
+    found = [labels.label(text) for text in keys]
+    sizes = _sizes(items, codes, fields)
+    listed = {item[:2] for item in items if item.options}
+    for members in by_benchmark.values():
+        letters = max((k[1] + 1 for v in members if (k := found[v]) and k[0]), default=0)
+        bare = [v for v in members if not sizes[v] and not (found[v] or (False,))[0]]
+        bare = [v for v in bare if items[v][:2] not in listed]
+        with_options = any(items[v].options and items[v].positional for v in members)
+        for v in bare if with_options else _open_numbers(keys, bare, letters and max(letters, 4)):
+            found[v], faults[v] = None, OPEN
+    if context.n_options:
+        sizes = np.array([item.n_options or context.n_options for item in items])
+
+    texts = [
+        by_text(key, item.options) if key else -1 for key, item in zip(keys, items, strict=True)
+    ]
     # Keys that are all the text of an option are text, even those that look like labels.
-    if all(k >= 0 for k, text in zip(texts, written, strict=True) if text):
-        by_label = all(label for label, text in zip(found, written, strict=True) if text)
-        if not (by_label and (numbers < 0).all()):
-            found, numbers = [None] * len(found), np.full(len(found), -1)
-    used = {text.upper() for text, label in zip(written, found, strict=True) if label}
-    if used in ({"T", "F"}, {"Y", "N"}) and not sizes.all():
-        raise fields.error(
-            0, "the keys mean true and false, or yes and no. Write keys and choices as A and B."
+    usable = [v for v in range(len(items)) if found[v] or texts[v] >= 0]
+    if all(texts[v] >= 0 for v in usable) and not all((found[v] or (False,))[0] for v in usable):
+        found = [None] * len(found)
+    numbers = np.array([k[1] if k and not k[0] else -1 for k in found])
+    numbers[(sizes > 0) & (numbers > sizes)] = -1
+    # A number is no label where the item is open, or its options are words.
+    labelled = [
+        bool(found[v])
+        or (
+            (texts[v] >= 0 or item.key >= 0)
+            and (item.positional or not item.options or "positional" in fields.columns)
         )
-    base = _counted_from(fields, items, numbers, sizes, codes, context)
-    result: list[Item] = []
-    keyed: dict[tuple[Any, ...], tuple[int, str]] = {}
-    for v, (item, text, size) in enumerate(zip(items, written, sizes.tolist(), strict=True)):
-        key = item.key
-        if text:
-            key = labels.position(found[v], size or MAX_OPTIONS, base) if found[v] else texts[v]
-        if (text and key < 0) or key >= (size or MAX_OPTIONS) or not 0 <= size <= MAX_OPTIONS:
-            raise fields.error(
-                first[v],
-                f"the key {text or key!r} is not one of the item's {size or 'possible'} options. "
-                f"Give one letter or number, and n_options from 2 to {MAX_OPTIONS}.",
-            )
-        if size == 1:
-            raise fields.error(
-                first[v], "the item has a probability for one option only. Add the rest."
-            )
-        identity = (*names[v], item.question, item.options, item.hash)
-        if key != NO_KEY and keyed.setdefault(identity, (key, text))[0] != key:
-            raise fields.error(
-                first[v],
-                f"item {item.id!r} has key {text!r} here and {keyed[identity][1]!r} above. If "
-                "these are two items, give each its own id or add a benchmark column.",
-            )
-        result.append(item._replace(key=key, n_options=size))
-    for v, item in enumerate(result):
-        if item.key == NO_KEY and (known := keyed.get((*names[v], *item[5:7], item.hash))):
-            result[v] = item._replace(key=known[0])
-    return result, codes, base
+        for v, item in enumerate(items)
+    ]
+    base, choices_from = counted_from(
+        fields, items, np.array(labelled), numbers, sizes, codes, context
+    )
+
+    beyond = []
+    for v, (item, size) in enumerate(zip(items, sizes.tolist(), strict=True)):
+        key, label = item.key, found[v]
+        if keys[v]:
+            key = labels.position(label, size or MAX_OPTIONS, base) if label else texts[v]
+            key = texts[v] if key < 0 else key
+        if item.scored or size == 1 or size > MAX_OPTIONS or key >= (size or MAX_OPTIONS):
+            faults[v] = OPEN
+        elif keys[v] and key < 0:
+            faults[v] = OPEN
+            beyond += [v] if label and (label[0] or label[1] <= size) else []
+        usable = v not in faults
+        items[v] = item._replace(
+            key=key if usable else NO_KEY, n_options=size * usable, scored=False
+        )
+    if len({items[v][:2] for v in beyond}) > max(_FEW * len(items), len(beyond) < len(items)):
+        raise fields.error(
+            first[v := beyond[0]],
+            f"the key {keys[v]!r} is not one of the item's {sizes[v] or 'possible'} options. Give "
+            f"one letter or number, and n_options from 2 to {MAX_OPTIONS}.",
+        )
+    if fields.widths is not None and (sizes == 1).all():
+        raise fields.error(
+            first[0], "the item has a probability for one option only. Add the rest."
+        )
+    _reconcile(items, keys, first, faults, fields, context)
+    return Items(items, codes, choices_from, faults)
+
+
+def _reconcile(
+    items: list[Item],
+    keys: list[str],
+    first: np.ndarray,
+    faults: dict[int, str],
+    fields: Fields,
+    context: Context,
+) -> None:
+    """Give an item's key to its rows that lack one, and deal with items that have two."""
+    keyed: dict[tuple[Any, ...], int] = {}
+    clashes: dict[tuple[Any, ...], int] = {}
+    names = [(*item[:2], item.question, item.options, item.hash) for item in items]
+    for v, item in enumerate(items):
+        if item.key != NO_KEY and items[keyed.setdefault(names[v], v)].key != item.key:
+            clashes.setdefault(names[v], v)
+    own_ids = "item" in fields.columns
+    if clashes and own_ids and len(clashes) > _FEW * len(keyed):
+        name, v = next(iter(clashes.items()))
+        problem = (
+            f"item {name[1]!r} has key {keys[v]!r} here and {keys[keyed[name]]!r} above. If these "
+            "are two items, name the column that tells them apart as the benchmark."
+        )
+        raise TwoKeysError(str(fields.error(first[v], problem)))
+    for v, item in enumerate(items):
+        if names[v] in clashes and own_ids:
+            faults[v], items[v] = "two keys for one id", item._replace(key=NO_KEY)
+            context.account.warn("Items with two keys are left out", item.id)
+        elif names[v] in clashes:  # as when two pictures come with one question
+            items[v] = item._replace(id=f"{item.id}-{item.key}")
+        elif item.key == NO_KEY and v not in faults and names[v] in keyed:
+            items[v] = item._replace(key=items[keyed[names[v]]].key)

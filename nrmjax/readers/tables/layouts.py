@@ -4,18 +4,33 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from nrmjax.data.errors import some
+import numpy as np
+
+from nrmjax.data.errors import InputError, some
+from nrmjax.data.responses import Responses
+from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.sheet import Sheet, gather
-from nrmjax.readers.tables import grids, long, mmlu
+from nrmjax.readers.tables import advice, cells, grids, long, mmlu, nested, paths, reshape
 from nrmjax.readers.tables.keys import Keys
-from nrmjax.readers.tables.table import Table
+from nrmjax.readers.tables.roles import Contents, find_roles, other_answers
+from nrmjax.readers.tables.table import Table, flags
 from nrmjax.readers.tables.wide import read_wide
 from nrmjax.text.sources import Source
 
-_TOTALS = ("total", "grand total", "sum", "mean", "average")
-_RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key"}
+_TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "accuracy")
+_RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key", "n_llms"}
+_TRIAL_ROWS = 50_000
+_TRIALS = (
+    ({}, ()),
+    ({"tasks": "all"}, ("--tasks", "all")),
+    ({"count_from": 1}, ("--count-from", "1")),
+)
+
+
+class _Unfit(Skip):
+    """The table's columns fit no layout."""
 
 
 def _load(source: Source, kind: str, context: Context) -> Iterable[Table]:
@@ -23,7 +38,7 @@ def _load(source: Source, kind: str, context: Context) -> Iterable[Table]:
         return grids.from_workbook(source, context)
     if kind == "text":
         return [grids.from_text(source, context)]
-    return [grids.from_parquet(source) if kind == "parquet" else grids.from_json(source)]
+    return [grids.from_parquet(source) if kind == "parquet" else grids.from_json(source, context)]
 
 
 def read_file(source: Source, kind: str, context: Context) -> list[Sheet]:
@@ -33,7 +48,9 @@ def read_file(source: Source, kind: str, context: Context) -> list[Sheet]:
     for table in _load(source, kind, context):
         source.place = None
         try:
-            sheets += _read(table, context)
+            names = paths.names_in(table.path, table.label, table.name, context)
+            table.benchmark = names.get("benchmark")
+            sheets += paths.named(_read_or_advise(table, context), names)
         except Skip as skip:
             skipped[table.name] = skip
     if not sheets:
@@ -44,19 +61,46 @@ def read_file(source: Source, kind: str, context: Context) -> list[Sheet]:
 
 
 def read_frame(frame: Any, name: str, context: Context) -> list[Sheet]:
-    return _read(grids.from_frame(frame, name), context)
+    if context.path_pattern or context.records:
+        raise Skip("it has no path and no keys, so give path_pattern and records with per_input")
+    return _read_or_advise(grids.from_frame(frame, name), context)
 
 
 def keys_of_file(source: Source, kind: str, context: Context) -> Keys:
-    return Keys(_load(source, kind, context), context)
+    return Keys.of_tables(_load(source, kind, context), context)
 
 
-def keys_of_frame(frame: Any, context: Context) -> Keys:
-    return Keys([grids.from_frame(frame, "key_file")], context)
+def keys_of_object(given: Any, context: Context) -> Keys:
+    if isinstance(given, Responses):
+        return Keys.of_responses(given)
+    return Keys.of_tables([grids.from_frame(given, "key_file")], context)
 
 
 def is_mmlu_file(source: Source, context: Context) -> bool:
     return mmlu.is_mmlu(grids.from_text(source, context))
+
+
+def _read_or_advise(table: Table, context: Context) -> list[Sheet]:
+    """Of a table that fits no layout, say what its columns are, and which flags would read it."""
+    try:
+        return _read(table.without(()), context)
+    except _Unfit as unfit:
+        problem, loud = str(unfit), unfit.loud
+    head = table.take(np.arange(_TRIAL_ROWS)) if len(table.lines) > _TRIAL_ROWS else table
+    seen = f"{problem}; its columns are {some([*table.header, *nested.inner_names(head)], 30)}"
+    guess = advice.suggest(head, context)
+    trial = dataclasses.replace(
+        context, columns={**context.columns, **guess}, account=Account(), items={}
+    )
+    for changes, more in _TRIALS if guess else ():
+        try:
+            _read(head.without(()), dataclasses.replace(trial, **changes))
+        except (Skip, InputError):
+            continue
+        # Any table may have a column of 1 and 0.
+        loud = loud or "correct" not in guess or "option" in guess
+        raise Skip(f"{seen}; if this is what they hold, give {flags(guess, *more)}", loud=loud)
+    raise Skip(f"{seen}; name them with --column ROLE=NAME", loud=loud)
 
 
 def _read(table: Table, context: Context) -> list[Sheet]:
@@ -66,41 +110,65 @@ def _read(table: Table, context: Context) -> list[Sheet]:
         raise Skip("a table of results, not of responses")
     if not len(table.lines):
         raise Skip("it has a header and no rows")
-    roles = long.find_columns(table, context)
-    absent = [name for name in context.columns.values() if name not in table.header]
-    if absent and not set(absent) <= set(table.column(roles.get("model", 0)).values):
-        raise Skip(f"it has no column {some(absent)}; it has {some(table.header, 12)}", loud=True)
+    if not {*context.columns.values()} & {*"012345"}:
+        mmlu.name_columns(table)
+    titles = table.header.copy()
+    table, arranged, absent = reshape.arrange(table, context)
+    absent = {
+        r: name for r, name in absent.items() if not (context.keys and r in context.keys.roles)
+    }
+    if absent and not set(absent.values()) <= {*table.column(_side(table)).values}:
+        titles += nested.inner_names(table)
+        raise Skip(
+            f"it has no column {some(absent.values())}; it has {some(titles, 30)}", loud=True
+        )
+    context, roles = arranged, find_roles(table, arranged)
     if context.layout in (None, "long") and roles.keys() & {"item", "question"}:
-        answered = roles.keys() & {"choice", "correct"} or long.score_columns(table, context)
-        if answered or long.bare_probabilities(table, context):
-            return long.read_long(_without_total(table, context), roles, context)
+        scores = long.score_columns(table, roles, context)
+        if (
+            scores
+            or "choice" in roles
+            or ("correct" in roles and not _sums_up(table, roles, context))
+        ):
+            return long.read_long(_without_total(table, roles, context), roles, scores, context)
+    answered = roles.keys() & {"choice", "correct"} and roles.keys() & {"key", "model"}
     if context.layout == "long" or (not context.layout and {"model", "item"} <= roles.keys()):
-        raise Skip(_lacking(table, roles), loud=True)
+        lacking = "choice, correct, p_A… or logprob_A…" if "item" in roles else "item"
+        raise _Unfit(f"a long table needs a column {lacking}", loud=True)
+    if {"key", "choice"} <= roles.keys() and not context.layout:
+        raise _Unfit("the items have no ids", loud=True)
     try:
         return read_wide(table, roles, context)
     except Skip as skip:
-        if str(skip) == UNKNOWN and {"model", "choice"} <= roles.keys():
-            raise Skip(_lacking(table, roles), loud=True) from None
-        raise
+        if str(skip) == UNKNOWN and answered and "choice" in roles:
+            raise _Unfit("a long table needs a column item", loud=True) from None
+        raise (skip if "`" in str(skip) else _Unfit(str(skip), loud=skip.loud)) from None
 
 
-def _without_total(table: Table, context: Context) -> Table:
+def _side(table: Table) -> int:
+    """The column that names the rows of a wide table."""
+    return next((j for j, title in enumerate(table.header) if title.lower() == "model"), 0)
+
+
+def _sums_up(table: Table, roles: dict[str, int], context: Context) -> bool:
+    """Whether a column of fractions is the share of a wide table's LLMs that are right."""
+    j = roles["correct"]
+    contents = Contents(table, [])
+    if "model" in roles or "correct" in context.columns or contents.binary(j):
+        return False
+    if "key" in roles and len(other_answers(contents, {*roles.values()})) > 1:
+        return True
+    others = [k for k in range(len(table.header)) if k not in roles.values() and contents.binary(k)]
+    marks = np.array([[*map(cells.credit, table.sample(k))] for k in (j, *others)])
+    return len(others) > 1 and bool((abs(marks[0] - marks[1:].mean(0)) < 0.01).mean() > 0.8)
+
+
+def _without_total(table: Table, roles: dict[str, int], context: Context) -> Table:
     """Drop a spreadsheet's closing "Total" row, which would pass for an LLM or an item."""
     first, n_rows = table.column(0), len(table.lines)
-    if (
-        n_rows < 2
-        or first.at(-1).lower() not in _TOTALS
-        or (first.codes == first.codes[-1]).sum() > 1
-    ):
+    if n_rows < 2 or first.at(-1).lower().rstrip(":") not in _TOTALS or "positional" in roles:
+        return table
+    if (first.codes == first.codes[-1]).sum() > 1:
         return table
     context.account.note("A last row of totals is left out", table.name)
-    cells = [column.slice(0, n_rows - 1) for column in table.cells]
-    return dataclasses.replace(table, cells=cells, lines=table.lines[:-1])
-
-
-def _lacking(table: Table, roles: dict[str, int]) -> str:
-    what = "choice, correct, p_A… or logprob_A…" if "item" in roles else "item"
-    return (
-        f"a long table needs a column {what}; it has {some(table.header, 12)}, so name one with "
-        "--column ROLE=NAME"
-    )
+    return table.take(np.arange(n_rows - 1))

@@ -1,193 +1,152 @@
 """The long table: one row per LLM and item."""
 
-import json
-from collections.abc import Sequence
-
 import numpy as np
 
 from nrmjax.data.checks import MISSING, UNPARSED
-from nrmjax.data.errors import some
+from nrmjax.data.errors import InputError, some
+from nrmjax.readers import columns
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import NO_KEY, RIGHT, Item, Run
 from nrmjax.readers.sheet import Answers, Sheet
-from nrmjax.readers.tables import answers as table_answers
-from nrmjax.readers.tables import columns
-from nrmjax.readers.tables.items import Fields, combine, read_items, truth
-from nrmjax.readers.tables.table import Column, Table
-from nrmjax.text import labels
-from nrmjax.text.rows import BLANKS, number
+from nrmjax.readers.tables import advice, answers, cells, nested
+from nrmjax.readers.tables.fields import Fields
+from nrmjax.readers.tables.items import TwoKeysError, read_items
+from nrmjax.readers.tables.reshape import option_texts
+from nrmjax.readers.tables.roles import Contents, other_answers
+from nrmjax.readers.tables.sheets import split
+from nrmjax.readers.tables.table import Table, flags
+from nrmjax.text.rows import number
+
+Scores = tuple[str, list[int], int | None]  # "p" or "logprob", its columns, and their numbering
 
 
-def score_columns(table: Table, context: Context) -> tuple[str, list[int], int | None] | None:
-    """The kind, places and numbering of the columns that hold a number per option."""
+def score_columns(table: Table, roles: dict[str, int], context: Context) -> Scores | None:
+    """The columns that hold a number per option."""
     for kind in ("logprob", "p"):
         if found := columns.per_option(table.header, kind, context.columns):
             if not found[0]:
                 raise table.error(
-                    None, f"the {kind}_ columns skip or repeat an option. Give each option one."
+                    None,
+                    f"the {kind}_ columns skip or repeat an option. Give each option one, or list "
+                    f"them in order with --column {kind}=NAME,NAME… It has {table.listing()}.",
                 )
             return kind, *found
-    return None
+    return _bare_scores(table, roles)
 
 
-def find_columns(table: Table, context: Context) -> dict[str, int]:
-    """Each role's column, with "answer" and "correct", which have two meanings, settled."""
-    roles = {}
-    for role, places in columns.find_roles(table.header, context.columns).items():
-        if len(places) > 1:
-            name = table.header[places[0]]
-            raise table.error(None, f"two columns are named {name!r}. Rename or remove one.")
-        roles[role] = places[0]
-    if "revision" in roles and "model" not in roles and "revision" not in context.columns:
-        roles["model"] = roles.pop("revision")
-    if "correct" in roles and "key" not in roles and "correct" not in context.columns:
-        values = table.column(roles["correct"]).values
-        named = columns.simple(table.header[roles["correct"]]) in ("correct", "right")
-        labelled = all(labels.label(v) or v.lower() in BLANKS for v in values)
-        if named and labelled and any(truth(value) < 0 for value in values):
-            roles["key"] = roles.pop("correct")
-    if "correct" in roles and "correct" not in context.columns:
-        vague = columns.simple(table.header[roles["correct"]]) == "score"
-        if vague and any(truth(value) < 0 for value in table.column(roles["correct"]).values):
-            del roles["correct"]  # a confidence, a total or the like
-    if "question" in roles and "item" not in roles:
-        values = table.column(roles["question"]).values
-        if all(len(value) <= 64 and " " not in value and value.isascii() for value in values):
-            roles["item"] = roles.pop("question")
-    if (answer := roles.pop("answer", None)) is not None:
-        if "key" in roles and "choice" in roles and "choice" not in context.columns:
-            # Beside a key, "answer" is the extracted label and "response" the whole reply.
-            whole = columns.simple(table.header[roles["choice"]]).endswith(("response", "output"))
-            if whole and not columns.simple(table.header[roles["key"]]).endswith("_index"):
-                roles["choice"] = answer
-        elif "key" in roles or (context.keys and "choice" not in roles):
-            roles.setdefault("choice", answer)
-        elif "correct" in roles and "choice" not in roles:
-            raise table.error(
-                None,
-                "column 'answer' could be the key or the LLM's choice. Give --column key=answer "
-                "or --column choice=answer (columns= in Python).",
-            )
-        else:
-            roles["key"] = answer
-    # `convert` writes these beside `positional`. In other tables the names may mean anything.
-    for role in {"runs", "hash"} - context.columns.keys():
-        if "positional" not in roles:
-            roles.pop(role, None)
-    return roles
+def _bare_scores(table: Table, roles: dict[str, int]) -> Scores | None:
+    """Columns named just A, B, C… hold probabilities, or their logs, if every row's could be."""
+    series = [s for s, _ in columns.option_series(table.header) if len(table.header[s[0]]) == 1]
+    if not series:
+        return None
+    places = series[0]
+    if "options" in roles:  # the rest are other tokens
+        listed = (len(cells.option_list(text) or ()) for text in table.sample(roles["options"]))
+        places = places[: max(listed) or None]
+    found = [[number(text) for text in table.sample(j)] for j in places]
+    if any(None in values for values in found):
+        return None
+    values = np.array(found, float)
+    if not (values[~np.isnan(values)] % 1).any():
+        return None
+    kind = "logprob" if np.nanmax(values) <= 0 else "p"
+    totals = np.nansum(np.exp(values) if kind == "logprob" else values, 0)
+    if (kind == "p" and np.nanmin(values) < 0) or totals.max() > 1.05:
+        return None
+    if not roles.keys() & {"key", "model"} and not (abs(totals - 1) < 0.05).all():
+        return None  # two LLMs called a and b, and their scores
+    names = [table.header[j] for j in places]
+    if {name.swapcase() for name in names} <= {*table.header}:
+        ways = ({kind: ",".join(map(case, names))} for case in (str.upper, str.lower))
+        raise table.ambiguous("each letter has two columns of probabilities", *ways)
+    return kind, places, None
 
 
-def fields_of(table: Table, roles: dict[str, int], context: Context) -> Fields:
-    texts = columns.per_option(table.header, "text", context.columns)
+def fields_of(table: Table, roles: dict[str, int]) -> Fields:
     found = {role: table.column(j) for role, j in roles.items()}
-    return Fields(found, table.error, [table.column(j) for j in (texts[0] if texts else ())])
+    texts = [table.column(j) for j in option_texts(table)[0]]
+    return Fields(found, table.error, texts).within(table.benchmark)
 
 
-def bare_probabilities(table: Table, context: Context) -> tuple[str, list[int], int | None] | None:
-    """Columns named just A, B, C… hold probabilities if they are fractions that sum to 1."""
-    found = columns.per_option(table.header, "text", context.columns)
-    if not found or len(table.header[found[0][0]]) > 1:
-        return None
-    first = [number(table.column(j).at(0)) for j in found[0]]
-    if None in first or not any(0 < value < 1 for value in first):  # type: ignore[operator]
-        return None
-    return ("p", *found) if abs(np.nansum(np.array(first, float)) - 1) < 0.05 else None
-
-
-def read_long(table: Table, roles: dict[str, int], context: Context) -> list[Sheet]:
-    fields, scores = fields_of(table, roles, context), score_columns(table, context)
-    if not scores and not roles.keys() & {"choice", "correct"}:
-        scores, fields.option_texts = bare_probabilities(table, context), ()
-    renamed = [f"{table.header[j]!r} as {r}" for r, j in roles.items() if table.header[j] != r]
-    if renamed:
+def _account(
+    table: Table, roles: dict[str, int], used: set[int], unparsed: float, context: Context
+) -> None:
+    """Say how the columns were read, and warn of one that could have been read instead."""
+    titles = {
+        j: title for j, title in enumerate(table.header) if title not in ("", *table.unlisted)
+    }
+    if renamed := [f"{titles[j]!r} as {r}" for r, j in roles.items() if titles.get(j, r) != r]:
         context.account.note("Columns read", *renamed)
-    texts = columns.per_option(table.header, "text", context.columns)
-    used = {*roles.values(), *(scores[1] if scores else ()), *(texts[0] if texts else ())}
-    if unused := [repr(title) for j, title in enumerate(table.header) if title and j not in used]:
+    if unused := [repr(title) for j, title in titles.items() if j not in used]:
         context.account.note("Columns not used", *unused)
+    if {"choice", "correct"} & context.columns.keys() or not (unused or unparsed > 0.5):
+        return
+    table = nested.expanded(table) if unparsed > 0.5 else table
+    contents = Contents(table, [roles["options"]] if "options" in roles else [])
+    read = [roles[role] for role in ("key", "choice") if role in roles]
+    sure = "choice" in roles and columns.simple(table.header[roles["choice"]]) in columns.EXTRACTED
+    for j in other_answers(contents, used):
+        same = (contents.agree(j, k) and contents.names_options(k) for k in read)
+        if not any(same) and not (sure and columns.role_of(table.header[j], {}) == "choice"):
+            text = f"Column {table.header[j]!r} names options too, and is not read. If it holds the"
+            role = "choice" if "key" in roles or context.keys else "key"
+            what = "LLM's choices" if role == "choice" else "keys"
+            hint = flags({role: table.header[j]})
+            context.account.warn(f"{text} {what}, give {hint}. In", table.name)
+
+
+def read_long(
+    table: Table, roles: dict[str, int], scores: Scores | None, context: Context
+) -> list[Sheet]:
+    fields, texts = fields_of(table, roles), option_texts(table)[0]
+    used = {*roles.values(), *(scores[1] if scores else ()), *texts}
     values = np.empty((0, 0))
     if scores:
         values = np.column_stack([table.numbers(j) for j in scores[1]])
-        fields.widths, fields.base = table_answers.widths(values, scores[0]), scores[2]
-    keyless = "key" not in roles and context.keys is None
+        fields.widths, fields.base = answers.widths(values, scores[0]), scores[2]
+        fields.option_texts = () if {*texts} & {*scores[1]} else fields.option_texts
+    keyless = "key" not in roles and context.keys is None and "positional" not in roles
     if keyless and "correct" in roles and (scores or "choice" in roles):
         context.account.warn("With no key column, only right or wrong is read", table.name)
         fields.columns.pop("choice", None)
         scores, fields.widths = None, None
-    items, codes, base = read_items(fields, context)
-    stated = table_answers.verdicts(fields) if "correct" in roles else None
+    if "sample" not in roles and not scores:
+        advice.refuse_option_rows(table, roles, context)
+    try:
+        found = read_items(fields, context)
+    except TwoKeysError as error:
+        raise InputError(f"{error}{advice.finer_benchmark(table, roles)}") from None
+    choice = np.full(len(found.codes), MISSING, np.int8)
     if column := fields.columns.get("choice"):
-        choice = table_answers.choices(column, items, codes, base)
-        odd = np.unique(column.codes[choice == UNPARSED])
+        choice = answers.choices(column, found, worded="positional" not in roles)
+        keyed = np.array([item.key >= 0 for item in found.items])[found.codes]
+        odd = np.unique(column.codes[(choice == UNPARSED) & keyed])
         if unread := [v[:30] for v in map(column.values.__getitem__, odd) if v != "unparsed"]:
             context.account.note("Choices read as unparsed", some(unread))
         if scores:
             choice[column.blank() & ~np.isnan(values).all(1)] = MISSING
-    elif scores or stated is None:
-        choice = np.full(len(codes), MISSING, np.int8)
-    else:
-        choice, stated = table_answers.right_or_wrong(stated), None
-    answers = Answers(choice)
+    given = Answers(choice)
     if scores:
-        sizes = np.array([item.n_options for item in items])[codes]
-        answers = table_answers.vectors(
-            table, scores[1], scores[0], values, sizes, choice, fields, context
-        )
-        if stated is not None:
-            bare = answers.choice == MISSING
-            answers.choice[bare] = table_answers.right_or_wrong(stated)[bare]
-    return split(table, fields, items, codes, answers, stated, context)
-
-
-def split(
-    table: Table,
-    fields: Fields,
-    items: Sequence[Item],
-    codes: np.ndarray,
-    answers: Answers,
-    stated: np.ndarray | None,
-    context: Context,
-) -> list[Sheet]:
-    """One sheet per LLM, in order of appearance."""
-    keys = np.array([item.key for item in items], np.int8)[codes]
-    if (lacking := (keys == NO_KEY) & (answers.choice >= 0)).any():
-        row = int(lacking.argmax())
-        raise fields.error(
-            row,
-            f"item {items[codes[row]].id!r} has no key. Add a key column or give --key-file; if "
-            "the answers are 1 for right and 0 for wrong, name their column 'correct'.",
-        )
-    models = fields.columns.get("model") or Column(np.zeros(len(codes), int), [table.label])
-    if (unnamed := models.map(lambda name: not name, bool)).any():
-        raise fields.error(unnamed.argmax(), "the LLM has no name. Fill it in on every row.")
-    numbers = np.array([context.number(item) for item in items], np.int32)[codes]
-    right = (answers.choice == RIGHT) | ((answers.choice == keys) & (keys >= 0))
-    marks = [fields.columns.get(role) for role in ("revision", "shots")]
-    llms, first = combine([column.codes for column in (models, *marks) if column])
-    order = np.argsort(llms, kind="stable")
-    sheets = []
-    for start, rows in zip(first, np.split(order, np.cumsum(np.bincount(llms))[:-1]), strict=True):
-        revision, shots = (column.at(start) if column else "" for column in marks)
-        suffix = "" if revision.lower() in (*BLANKS, "main") else f"@{revision}"
-        run = Run(models.at(start) + suffix, None, "table", table.name, table.path)
-        if shots.lower() not in BLANKS:
-            run.protocol["shots"] = int(shots) if shots.isdecimal() else shots
-        run.guessed, run.sampled = "model" not in fields.columns, "sample" in fields.columns
-        if "runs" in fields.columns:
-            run.carried = _runs(fields, rows)
-        verdicts = None if stated is None else stated[rows]
-        sheets.append(Sheet(run, numbers[rows], answers.take(rows), right[rows], verdicts))
+        sizes = np.array([item.n_options for item in found.items])[found.codes]
+        choice[(sizes == 0) & (choice == MISSING) & ~np.isnan(values).all(1)] = UNPARSED
+        values[sizes == 0] = np.nan
+        if len(table.header[scores[1][0]]) == 1:  # past the options are other tokens
+            values[np.arange(values.shape[1]) >= sizes[:, None]] = np.nan
+        given = answers.vectors(table, scores[1], scores[0], values, sizes, choice, fields, context)
+    credit = None
+    if "correct" in roles:
+        alone = "choice" not in fields.columns and not scores
+        firm = columns.simple(table.header[roles["correct"]]) in columns.VERDICTS
+        credit = answers.credits(fields, strict=alone or firm)
+    sheets = split(table, fields, found, given, credit, context)
+    if context.metric and "correct" in roles and "positional" not in roles:
+        if (title := table.header[roles["correct"]]) == context.metric:
+            for sheet in sheets:
+                sheet.run.protocol["metric"] = title
+        elif "key" not in roles and "correct" not in context.columns:
+            text = f"There is no column for the metric {context.metric!r}, so {title!r} counts in"
+            context.account.warn(text, table.name)
+    _account(table, roles, used, float((choice == UNPARSED).mean()), context)
+    repeated = (np.bincount(sheet.item - sheet.item.min()).max() > 1 for sheet in sheets)
+    if "sample" not in roles and context.repeats != "pool" and any(repeated):
+        advice.explain_repeats(table, roles, context)
     return sheets
-
-
-def _runs(fields: Fields, rows: np.ndarray) -> list[dict]:
-    column, runs = fields.columns["runs"].take(rows), []
-    for row in np.flatnonzero(~column.blank()):
-        try:
-            found = json.loads(column.at(row))
-        except (ValueError, RecursionError):
-            found = None
-        if not isinstance(found, list) or not all(isinstance(run, dict) for run in found):
-            raise fields.error(rows[row], "runs is not a JSON list of objects. Empty the cell.")
-        runs += found
-    return runs

@@ -7,8 +7,8 @@ import numpy as np
 
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
 from nrmjax.readers.record import LETTER_SCORES, NO_KEY, RIGHT, Item, Record, Run
-from nrmjax.readers.tables.answers import verdicts
-from nrmjax.readers.tables.items import Fields
+from nrmjax.readers.tables import answers, cells
+from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.table import Table
 from nrmjax.text import labels
 
@@ -29,6 +29,17 @@ def is_mmlu(table: Table) -> bool:
     return bool(_question_columns(table))
 
 
+def name_columns(table: Table) -> None:
+    """Other scripts keep the numbered header of MMLU's questions, and add columns of their own."""
+    numbered = [str(k) for k in range(6)]
+    if set(numbered) <= set(table.header):
+        places = [table.header.index(title) for title in numbered]
+        asks = cells.share(table.sample(places[0]), lambda text: len(text) > 8) > 0.5
+        if asks and cells.share(table.sample(places[5]), cells.is_letter) > 0.9:
+            for j, title in zip(places, ("question", *"ABCD", "key"), strict=True):
+                table.header[j] = title
+
+
 def read_mmlu(table: Table) -> Iterator[Record]:
     subject = PurePath(table.path).stem.removesuffix("_test")
     task = f"mmlu_{subject}"
@@ -44,7 +55,8 @@ def read_mmlu(table: Table) -> Iterator[Record]:
             continue
         model = title.removesuffix("_correct")
         run = Run(model, task, "MMLU", table.name, table.path)
-        stated = verdicts(Fields({"correct": table.column(j)}, table.error))
+        stated = answers.credits(Fields({"correct": table.column(j)}, table.error), strict=True)
+        stated[stated < 0] = np.nan
         titles = [f"{model}_choice{letter}_probs" for letter in "ABCD"]
         if not set(titles) <= set(table.header):
             for item, right in zip(items, stated, strict=True):

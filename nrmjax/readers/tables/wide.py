@@ -1,159 +1,369 @@
 """The wide table: LLMs by items with a key row, or its transpose with a key column."""
 
-from typing import Any
+import enum
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from nrmjax.data.checks import MISSING
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.files import unguard
+from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.sheet import Answers, Sheet
-from nrmjax.readers.tables import answers as table_answers
-from nrmjax.readers.tables import columns
-from nrmjax.readers.tables.items import Fields, read_items, truth
-from nrmjax.readers.tables.long import split
-from nrmjax.readers.tables.table import Column, Table
+from nrmjax.readers.tables import answers, cells
+from nrmjax.readers.tables.fields import Fields
+from nrmjax.readers.tables.items import read_items
+from nrmjax.readers.tables.reshape import option_texts
+from nrmjax.readers.tables.sheets import split
+from nrmjax.readers.tables.table import Column, Table, flags
 from nrmjax.text import labels
+from nrmjax.text.replies import choice_of_text
 from nrmjax.text.rows import number
 
-_ABOUT_ITEMS = ("key", "benchmark", "n_options", "question", "options")
-_SUMMARIES = {
-    "total",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "accuracy",
-    "acc",
-    "score",
-    "overall",
-    "rank",
-}
+_ABOUT_ITEMS = ("key", "benchmark", "n_options", "question", "options", "category", "cluster")
+_SUMMARY = re.compile(
+    r"((grand|sub)_?)?(total|sum|mean|average|avg|median|accuracy|acc|score|overall|rank)"
+    r"(_(score|accuracy|correct|acc|marks?|points))?"
+)
+# Columns about the items or the LLMs, whose small numbers or ticks would pass for answers.
+_DESCRIPTION = re.compile(
+    r"(is|has|n|num)_.*|.*_(index|idx|id|count|length|len|type|level|year|flag)"
+    r"|difficulty|level|year|grade|fold|split|round|turn|points|marks|weight|length|count|version"
+    r"|size|params|parameters|temperature|seed|shots|instruct|open_source|open_weights|index|idx|id"
+    r"|flag|flagged|checked|verified|valid|reviewed|majority|majority_vote|consensus"
+)
+_SAMPLE = 30  # items, on which to judge a column of text
 
 
-def _is_answer(text: str) -> bool:
-    return truth(text) in (0, 1) or labels.label(text) is not None
+class Kind(enum.IntEnum):
+    """What a cell holds."""
+
+    BLANK = 0
+    BIT = 1
+    TRUTH = 2
+    LETTER = 3
+    NUMBER = 4  # that could be an option's
+    FRACTION = 5
+    AMOUNT = 6
+    TEXT = 7
+
+
+def _kind(text: str) -> Kind:
+    if cells.is_blank(text) or (text.lower() in answers.CODES and text.lower() != "wrong"):
+        return Kind.BLANK
+    label, value = labels.label(text), number(text)
+    if value in (0, 1):
+        return Kind.BIT
+    if label:
+        return Kind.LETTER if label[0] else Kind.NUMBER
+    if value is None:
+        return Kind.TRUTH if cells.is_verdict(text) else Kind.TEXT
+    return Kind.FRACTION if 0 < value < 1 else Kind.AMOUNT
+
+
+class Grid(NamedTuple):
+    """LLMs by items. `rows` and `kept` are the places of the LLMs and items still in it."""
+
+    cells: Column
+    kinds: Int[np.ndarray, "llms items"]
+    rows: Int[np.ndarray, " llms"]
+    kept: Int[np.ndarray, " items"]
+
+    def share(self, axis: int, *kinds: Kind) -> np.ndarray:
+        """For each LLM (axis 0) or item (1), the share of its filled cells of these kinds."""
+        chosen = np.array([kind in kinds for kind in Kind])[self.kinds]
+        return chosen.sum(1 - axis) / np.maximum((self.kinds != Kind.BLANK).sum(1 - axis), 1)
+
+    def filled(self, axis: int) -> np.ndarray:
+        return (self.kinds != Kind.BLANK).any(1 - axis)
+
+    def without(self, axis: int, odd: Bool[np.ndarray, " lines"]) -> "Grid":
+        if odd.all():
+            raise Skip(UNKNOWN)
+        if not odd.any():
+            return self
+        index = (slice(None), ~odd) if axis else ~odd
+        rows, kept = (self.rows, self.kept[~odd]) if axis else (self.rows[~odd], self.kept)
+        return Grid(
+            Column(self.cells.codes[index], self.cells.values), self.kinds[index], rows, kept
+        )
 
 
 def _row_role(name: str, context: Context) -> str | None:
     """A row named "correct" can only be the key: right and wrong need a row per LLM."""
-    return "key" if columns.simple(name) == "correct" else columns.role_of(name, context.columns)
+    role = "key" if columns.simple(name) == "correct" else columns.role_of(name, context.columns)
+    return "key" if columns.simple(name) in ("answers", "correct_answers", "solutions") else role
 
 
 def _layout(table: Table, side: Column, roles: dict[str, int], context: Context) -> str | None:
     if context.layout in ("llm-rows", "item-rows"):
         return context.layout
-    if any(_row_role(name, context) == "key" for name in side.values):
+    if any(_row_role(name, context) == "key" for name in side.values if len(name) < 80):
         return "llm-rows"
-    if "key" in roles or ("item" in roles and "model" not in roles):
+    if "key" in roles or (roles.keys() & {"item", "question"} and "model" not in roles):
         # "id" alone may as well number the LLMs.
-        plain_id = "key" not in roles and table.header[roles["item"]].lower() in ("id", "index")
-        return None if plain_id and "item" not in context.columns else "item-rows"
+        plain_id = "item" in roles and table.header[roles["item"]].lower() in ("id", "index")
+        doubt = (
+            plain_id and not roles.keys() & {"key", "question"} and "item" not in context.columns
+        )
+        return None if doubt else "item-rows"
     return "llm-rows" if "model" in roles and "item" not in roles else None
 
 
-def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[Sheet]:
-    unnamed = [j for j, title in enumerate(table.header) if not title or title == "Unnamed: 0"]
-    label = roles.get("model", roles.get("item", roles.get("question", next(iter(unnamed), 0))))
-    side = table.column(label)
-    layout = _layout(table, side, roles, context)
-    if layout == "item-rows" and label == roles.get("key"):
-        raise table.error(None, "the items have no ids. Add a column named item.")
-    texts = columns.per_option(table.header, "text", {}) if "question" in roles else None
-    aside = {label, *unnamed, *(texts[0] if texts else ())}
-    aside |= {j for role, j in roles.items() if role in (*_ABOUT_ITEMS, "item")}
-    others = [j for j in range(len(table.header)) if j not in aside]
-    if not others:
-        raise Skip(UNKNOWN)
-    block = table.column(*others)
-    grid = block.codes.reshape(len(others), -1)
-    top = [unguard(table.header[j]) if table.guarded else table.header[j] for j in others]
-    left = [side.values[code] for code in side.codes]
-    by_item = layout == "item-rows"
-    grid, llms, ids = (grid, top, left) if by_item else (grid.T, left, top)
+class _Wide:
+    """A table as a grid of LLMs by items, from which lines that hold no answers are dropped."""
 
-    # From here on the grid is LLMs by items, and `about` describes the items.
-    about = {"item": Column(np.arange(len(ids)), ids)}
-    kinds = [None if by_item else _row_role(name, context) for name in llms]
-    for role in _ABOUT_ITEMS:
-        if by_item and role in roles:
-            about[role] = table.column(roles[role])
-        elif kinds.count(role) > 1:
-            raise table.error(None, f"two rows could be the {role}. Rename or remove one.")
-        elif role in kinds:
-            about[role] = Column(grid[kinds.index(role)], block.values)
-    rows = [j for j, name in enumerate(llms) if kinds[j] not in _ABOUT_ITEMS]
-    rows = np.array([j for j in rows if columns.simple(llms[j]) not in _SUMMARIES], int)
-    summary = np.array([columns.simple(name) in _SUMMARIES for name in ids])
-    if "key" in about:
-        unkeyed = about["key"].map(lambda text: labels.label(text) is None, bool)
-        summary &= unkeyed
-        if not by_item and len(rows):  # a column about the LLMs: size, family, remarks
-            labelled = Column(grid[rows], block.values).map(_is_answer, bool)
-            summary |= unkeyed & ~labelled.any(0)
-    if summary.any():
-        context.account.note("Not items, so left out", *(ids[i] for i in np.flatnonzero(summary)))
-    kept = np.flatnonzero(~summary)
-    if not len(rows) or not len(kept):
+    def __init__(self, table: Table, roles: dict[str, int], context: Context) -> None:
+        self.table, self.context = table, context
+        unnamed = [j for j, title in enumerate(table.header) if title in ("", "Unnamed: 0")]
+        label = roles.get("model", roles.get("item", roles.get("question", next(iter(unnamed), 0))))
+        side = table.column(label)
+        self.layout = _layout(table, side, roles, context)
+        self.by_item = by_item = self.layout == "item-rows"
+        if by_item and label == roles.get("key"):
+            raise Skip("the items have no ids", loud=True)
+        texts = (
+            option_texts(table)[0] if by_item and ("question" in roles or "key" in roles) else []
+        )
+        bare = bool(texts) and len(table.header[texts[0]]) == 1
+        self.texts = texts = [] if bare and "question" not in roles else texts
+        aside = {label, *unnamed, *texts}
+        aside |= {j for role, j in roles.items() if role in (*_ABOUT_ITEMS, "item")}
+        if by_item:
+            found = columns.candidates(table.header, {})
+            aside |= {j for role in ("key", "item", "benchmark") for j in found[role]}
+        if not (others := [j for j in range(len(table.header)) if j not in aside]):
+            raise Skip(UNKNOWN)
+        block = table.column(*others)
+        codes = block.codes.reshape(len(others), -1)
+        top = [unguard(table.header[j]) if table.guarded else table.header[j] for j in others]
+        left = [side.values[code] for code in side.codes]
+        codes, self.llms, self.ids = (codes, top, left) if by_item else (codes.T, left, top)
+
+        self.about = {"item": Column(np.arange(len(self.ids)), self.ids).recode(str)}
+        named = [None if by_item else _row_role(name, context) for name in self.llms]
+        for role in _ABOUT_ITEMS:
+            if by_item and role in roles:
+                self.about[role] = table.column(roles[role])
+            elif named.count(role) > 1:
+                raise table.error(None, f"two rows could be the {role}. Rename or remove one.")
+            elif role in named:
+                self.about[role] = Column(codes[named.index(role)], block.values)
+        if by_item and label == roles.get("question") and max(map(len, self.ids)) > 200:
+            del self.about["item"]
+        kinds = np.array([_kind(text) for text in block.values], np.int8)
+        letters = {text.upper() for text in block.values if len(text) == 1 and text.isalpha()}
+        if letters <= {*"TFYN"} and (letters & {*"TY"} or "key" not in self.about):
+            kinds[[text.upper() in letters for text in block.values]] = Kind.TRUTH
+        grid = Grid(Column(codes, block.values), kinds[codes], *map(np.arange, codes.shape))
+        self.grid = grid.without(0, np.array([role in _ABOUT_ITEMS for role in named]))
+        self.left_out: list[tuple[int, str, bool]] = []
+
+    def drop(self, axis: int, odd: np.ndarray, *, loud: bool) -> None:
+        names, places = (self.ids, self.grid.kept) if axis else (self.llms, self.grid.rows)
+        self.left_out += [(axis, names[k], loud) for k in places[odd]]
+        self.grid = self.grid.without(axis, odd)
+
+    def report(self) -> None:
+        for axis in (0, 1):
+            lines = "columns" if self.by_item != bool(axis) else "rows"
+            if names := [name for a, name, loud in self.left_out if a == axis and loud]:
+                text = f"{self.table.name}: these {lines} hold no answers and are left out"
+                self.context.account.warn(text, some(names))
+            if names := [name for a, name, loud in self.left_out if a == axis and not loud]:
+                self.context.account.note(f"Not {'items' if axis else 'LLMs'}, so left out", *names)
+
+    def keys(self) -> list[str]:
+        key = self.about.get("key")
+        return [key.at(i) for i in self.grid.kept] if key else [""] * len(self.grid.kept)
+
+    def drop_named(self) -> int:
+        """Totals, and columns whose names say what they are. Returns how many of the latter."""
+        described = 0
+        for axis, names, places in ((0, self.llms, self.grid.rows), (1, self.ids, self.grid.kept)):
+            simple = [columns.simple(names[k][:40]) for k in places]
+            total = np.array([bool(_SUMMARY.fullmatch(name)) for name in simple])
+            about = np.zeros(len(simple), bool)
+            if self.by_item != bool(axis):
+                about = np.array([bool(_DESCRIPTION.fullmatch(name)) for name in simple])
+                about &= about.mean() <= 0.5 or len(about) < 8  # or that is how they are named
+            unkeyed = np.array([not cells.is_option(key) for key in self.keys()]) if axis else True
+            described += int((about & unkeyed).sum())
+            self.drop(axis, (total | about) & unkeyed, loud=False)
+        return described
+
+    def spelled(self) -> np.ndarray:
+        """For each LLM, the share of its cells that give an option's text or state one."""
+        grid, found = self.grid, np.zeros(len(self.grid.rows))
+        classes = {key.casefold() for key in self.keys()} - {""}
+        texts = [self.table.column(j) for j in self.texts]
+        for j in np.flatnonzero(grid.share(0, Kind.TEXT, Kind.AMOUNT, Kind.FRACTION) > 0.2):
+            filled, hits = np.flatnonzero(grid.kinds[j] != Kind.BLANK), []
+            for k in filled[:: len(filled) // _SAMPLE + 1]:
+                i, text = int(grid.kept[k]), grid.cells.values[grid.cells.codes[j, k]]
+                listed = self.about["options"].at(i) if "options" in self.about else ""
+                options = cells.option_list(listed) or [column.at(i) for column in texts]
+                is_class = text.casefold() in classes and len(classes) <= 10
+                hits.append(is_class or choice_of_text(text, 26, options) >= 0)
+            found[j] = np.mean(hits)
+        return found
+
+    def holds_choices(self) -> bool:
+        """Whether the cells are options, not right and wrong. If so, other lines are dropped."""
+        if "key" not in self.about and self.context.keys is None:
+            return False
+        if "key" in self.about and not self.by_item:  # a column about the LLMs: family, remarks
+            unkeyed = np.array([not cells.is_option(key) for key in self.keys()])
+            labelled = self.grid.share(1, Kind.BIT, Kind.TRUTH, Kind.LETTER, Kind.NUMBER) > 0
+            if unkeyed.mean() <= 0.5 or not self.spelled().any():
+                self.drop(1, unkeyed & ~labelled, loud=False)
+        grid, keys = self.grid, {key for key in self.keys() if key}
+        top = max((k[1] for k in map(labels.label, keys) if k and k[1] < 26), default=26)
+        within = grid.cells.map(lambda text: cells.option_number(text) <= max(top + 1, 5), bool)
+        in_range = (within & (grid.kinds == Kind.NUMBER)).sum(1) + (grid.kinds == Kind.BIT).sum(1)
+        numbers = in_range / np.maximum((grid.kinds != Kind.BLANK).sum(1), 1)
+        worded = grid.share(0, Kind.LETTER) + self.spelled()
+        marks = grid.share(0, Kind.BIT) == grid.share(0, Kind.BIT, Kind.NUMBER)
+        truths = (
+            cells.share(list(keys), lambda key: cells.is_truth_word(key) or key in "TFYN") > 0.5
+        )
+        if truths and keys & {*"TFYN"} != {"F"}:
+            worded += grid.share(0, Kind.TRUTH)
+        if not (worded > 0.2).any() and not ((numbers > 0.5) & ~marks).any():
+            if not self._bits_are_choices(keys, truths):
+                return False
+            marks[:] = False
+        amounts = grid.share(0, Kind.BIT, Kind.NUMBER, Kind.FRACTION, Kind.AMOUNT) > 0.5
+        odd = amounts & (numbers <= 0.5) & (worded <= 0.5)
+        # Beside letters, numbers are marks or counts, unless the user says that they are options.
+        told = self.context.count_from is not None or self.context.choices_from is not None
+        if (worded > 0.5).any() and not told:
+            odd |= amounts & (worded <= 0.5)
+        if self.by_item:
+            odd |= grid.filled(0) & (worded + numbers < 0.2)
+            odd |= amounts & marks & (worded <= 0.5) & (top > 2) & (len(grid.kept) > 20)
+        self.drop(0, odd, loud=True)
+        if {key.lower() for key in keys} == {"true", "false"}:
+            way = flags({"correct": "{model}" if self.by_item else "{item}"})
+            text = f"True and false are read as answers. If they say who is right, give {way}"
+            self.context.account.warn(f"{text}. In", self.table.name)
+        return True
+
+    def _bits_are_choices(self, keys: set[str], truths: bool) -> bool:
+        """Cells of 0 and 1 may be options, not verdicts, if the keys are 0 and 1 as well."""
+        binary = truths or {labels.label(key) for key in keys} <= {(False, 0), (False, 1)}
+        if not keys or not binary or not (self.grid.share(0, Kind.BIT) > 0.5).any():
+            return False
+        if self.context.count_from is None:
+            raise self.table.error(
+                None,
+                "its cells and keys are all 0 or 1, so the cells could be options or right and "
+                "wrong. Give `--count-from 0` if they are options; otherwise "
+                f"{flags({'correct': '{model}' if self.by_item else '{item}'})}.",
+            )
+        return True
+
+    def keep_scores(self, described: int) -> None:
+        """Leave the lines of right and wrong, or of scores from 0 to 1."""
+        columns_axis, grid = int(not self.by_item), self.grid
+        digits, words = (Kind.BIT, Kind.FRACTION), (Kind.TRUTH,)
+        shares = [grid.share(columns_axis, *kinds) for kinds in (digits, words)]
+        numeric = (shares[0] > 0.5).sum() >= (shares[1] > 0.5).sum()
+        stray = grid.share(columns_axis, Kind.NUMBER, Kind.AMOUNT, Kind.LETTER)
+        good = (shares[0] + shares[1] > 0.5) & (stray <= 0.05)
+        # One column of yes and no beside many of 1 and 0 is a remark.
+        unlike = good & (shares[int(numeric)] == 1)
+        good &= ~unlike | (4 * unlike.sum() > good.sum()) | self.by_item
+        odd = ~good & grid.filled(columns_axis)
+        options = odd & (grid.share(columns_axis, Kind.BIT, Kind.NUMBER, Kind.LETTER) > 0.8)
+        if options.sum() > max(1, good.sum() / 5) or (options.any() and good.sum() < 2):
+            if self.layout and len(grid.kept) > 2 and options.mean() > 0.3:
+                raise Skip("a wide table of choices needs a row or column named key", loud=True)
+            raise Skip(UNKNOWN)
+        if (odd.any() or described) and good.sum() < max(2, odd.sum() + described - 1):
+            raise Skip(UNKNOWN)
+        texts = grid.share(columns_axis, Kind.TEXT, Kind.TRUTH) > 0.5
+        self.drop(columns_axis, odd & ~texts, loud=True)
+        self.drop(columns_axis, (odd & texts)[~(odd & ~texts)], loud=False)
+        scores = self.grid.share(1 - columns_axis, *digits, *words)
+        amounts = self.grid.share(1 - columns_axis, Kind.NUMBER, Kind.AMOUNT) > 0
+        self.drop(1 - columns_axis, (scores < 0.5) & amounts, loud=True)
+        for axis in (0, 1) if (self.grid.kinds == Kind.FRACTION).any() else ():
+            self.drop(axis, self._means(axis), loud=True)
+        fractions = self.grid.share(0, Kind.FRACTION)
+        if (fractions == 0).mean() >= 0.5:  # LLMs are scored alike
+            self.drop(0, fractions > 0.5, loud=True)
+        exact = self.grid.share(0, Kind.BIT, Kind.TRUTH).mean()
+        if exact < 0.1 and not self.context.layout:  # statistics of items, or a leaderboard
+            if (
+                "key" in self.about
+                or len(self.grid.rows) < 2
+                or (not self.by_item and len(self.grid.kept) < 20)
+            ):
+                raise Skip(UNKNOWN)
+            raise Skip(
+                "its cells could be statistics or the scores of answers; for scores give "
+                f"`--tasks all --layout {self.layout or 'llm-rows'}`",
+                loud=self.context.tasks == "all",
+            )
+
+    def _means(self, axis: int) -> np.ndarray:
+        """The first or last line, if it is the mean of the others."""
+        values = np.moveaxis(self.grid.cells.map(cells.credit, float), axis, 0)
+        values, found = np.where(values < 0, np.nan, values), np.zeros(len(values), bool)
+        for k in (0, len(values) - 1) if len(values) > 2 else ():
+            rest = np.delete(values, k, 0)
+            mean = np.nansum(rest, 0) / np.maximum((rest >= 0).sum(0), 1)
+            found[k] = (abs(values[k] - mean) < 0.006).all() and (values[k] % 1 > 0).any()
+        return found
+
+
+def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[Sheet]:
+    wide = _Wide(table, roles, context)
+    described = wide.drop_named()
+    if not (chosen := wide.holds_choices()):
+        wide.keep_scores(described)
+    if not wide.grid.filled(0).any():
         raise Skip(UNKNOWN)
-    cells = Column(grid[np.ix_(rows, kept)], block.values)
-    filled, binary = ~cells.blank(), cells.map(lambda text: truth(text) in (0, 1), bool)
-    answer = cells.map(_is_answer, bool)
-    fraction = ~answer & filled & cells.map(lambda text: number(text) is not None, bool)
-    fraction &= cells.map(lambda text: text not in ("-1", "-2"), bool)
-    if "key" not in about and context.keys is None and (filled & ~binary).any():
-        if layout and answer.sum() > 0.8 * filled.sum() and len(kept) > 2:
-            raise Skip("a wide table of choices needs a row or column named key", loud=True)
-        raise Skip(UNKNOWN)
-    if not answer.any() or 2 * fraction.any(1).sum() > len(rows):
-        raise Skip(UNKNOWN)
-    if layout is None:
+    if wide.layout is None:
         raise Skip(
             "its rows could be LLMs or items; name the first column model or item, or give "
-            "--layout llm-rows or item-rows",
+            "`--layout llm-rows` or `--layout item-rows`",
             loud=True,
         )
-    lettered = cells.map(lambda text: labels.letter(text) is not None, bool)
-    if by_item and fraction.any() and not lettered.any():  # statistics of items, not answers
-        raise Skip(UNKNOWN)
-    odd = 2 * fraction.sum(1) > filled.sum(1)
-    # Beside letters, numbers are marks or counts, unless the user says that they are options.
-    if context.count_from is None and (2 * lettered.sum(1) > filled.sum(1)).any():
-        odd |= 2 * (fraction | answer & ~lettered).sum(1) > filled.sum(1)
-    if by_item:
-        odd |= 5 * answer.sum(1) < filled.sum(1)
-    if odd.all():
-        raise Skip(UNKNOWN)
-    if odd.any():
-        lines = "columns" if by_item else "rows"
-        text = f"{table.name}: these {lines} hold no answers and are left out"
-        context.account.warn(text, some(llms[j] for j in rows[odd]))
-        rows, filled, binary, cells = rows[~odd], filled[~odd], binary[~odd], cells.take(~odd)
+    grid, llms, ids = wide.grid, wide.llms, wide.ids
+    rows, kept = grid.rows, grid.kept
 
     def error(cell: Any, message: str) -> InputError:
         j, i = rows[cell // len(kept)], kept[cell % len(kept)]
-        row, title = (i, llms[j]) if by_item else (j, ids[i])
+        row, title = (i, llms[j]) if wide.by_item else (j, ids[i])
         return table.error(int(row), f"column {title!r}: {message}")
 
     item_of = np.tile(kept, len(rows))
-    fields = Fields({role: column.take(item_of) for role, column in about.items()}, error)
-    fields.option_texts = [table.column(j).take(item_of) for j in (texts[0] if texts else ())]
-    for role, names, places in (("model", llms, rows), ("item", ids, kept)):
-        if role == "model" or "benchmark" not in about:
-            _check_distinct(table, [names[k] for k in places], role)
+    fields = Fields({role: column.take(item_of) for role, column in wide.about.items()}, error)
+    fields.option_texts = [table.column(j).take(item_of) for j in wide.texts]
+    _check_distinct(table, [llms[j] for j in rows], "model")
+    if "benchmark" not in wide.about and "question" not in wide.about:
+        _check_distinct(table, [ids[i] for i in kept if ids[i]], "item")
     fields.columns["model"] = Column(np.repeat(rows, len(kept)), llms)
-    flat = Column(cells.codes.ravel(), cells.values)
-    scored = not (filled & ~binary).any() and not _could_be_choices(table, about, flat, context)
-    fields.columns["correct" if scored else "choice"] = flat
-    items, codes, base = read_items(fields, context)
-    if scored:
-        choice = table_answers.right_or_wrong(table_answers.verdicts(fields))
+    flat = Column(grid.cells.codes.ravel(), grid.cells.values)
+    fields.columns["choice" if chosen else "correct"] = flat
+    found = read_items(fields.within(table.benchmark), context)
+    choice, credit = np.full(len(flat.codes), MISSING, np.int8), None
+    if chosen:
+        choice = answers.choices(flat, found, worded=True)
+        choice[flat.blank()] = MISSING
     else:
-        choice = table_answers.choices(flat, items, codes, base)
-        choice[~filled.ravel()] = MISSING
-    return split(table, fields, items, codes, Answers(choice), None, context)
+        credit = answers.credits(fields, strict=False)
+    sheets = split(table, fields, found, Answers(choice), credit, context)
+    wide.report()
+    for sheet in sheets:  # a lone column may be named for what it holds, as "guess" is
+        sheet.run.guessed = wide.by_item and len(rows) == 1
+    return sheets
 
 
 def _check_distinct(table: Table, names: list[str], role: str) -> None:
@@ -161,24 +371,3 @@ def _check_distinct(table: Table, names: list[str], role: str) -> None:
         seen: set[str] = set()
         twice = next(name for name in names if name in seen or seen.add(name))
         raise table.error(None, f"the {role} {twice!r} appears twice. Give each its own name.")
-
-
-def _could_be_choices(
-    table: Table, about: dict[str, Column], cells: Column, context: Context
-) -> bool:
-    """Cells of 0 and 1 are options, not verdicts, if the keys are 0 and 1 as well."""
-    if "key" not in about:
-        return False
-    keys = {labels.label(about["key"].values[code]) for code in np.unique(about["key"].codes)}
-    used = [cells.values[code] for code in np.unique(cells.codes)]
-    if any(labels.letter(text) is not None for text in used):  # F, N, T and Y are letters too
-        return all(key and key[0] for key in keys) and not {"T", "t", "Y", "y"} & set(used)
-    if not keys <= {(False, 0), (False, 1), None} or not any(map(labels.label, used)):
-        return False
-    if context.count_from is None:
-        raise table.error(
-            None,
-            "its cells and keys are all 0 or 1, so the cells could be options or right and wrong. "
-            "Give --count-from 0 if they are options; otherwise remove the keys.",
-        )
-    return True

@@ -12,11 +12,8 @@ import numpy as np
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.files import PathLike, atomic, guard
-from nrmjax.data.responses import LETTERS, MISSING, Responses
-from nrmjax.readers.archives import TEXT_FIELDS
-from nrmjax.readers.tables.answers import WORDS
-
-Block = dict[str, list[Any]]
+from nrmjax.data.long_table import blocks
+from nrmjax.data.responses import MISSING, Responses
 
 SUFFIXES = (
     ".npz",
@@ -40,63 +37,22 @@ def suffix_of(path: PathLike) -> str:
     raise InputError(f"{path}: the suffix sets the format. Use one of {', '.join(SUFFIXES)}.")
 
 
-def _info(field: str, value: Any) -> str | None:
-    if field == "options" and value:
-        return json.dumps(list(value), ensure_ascii=False)
-    if field == "source_id" and isinstance(value, str) and (value.isdecimal() or '"' in value):
-        return f'"{value}"'
-    return None if value is None else str(value)
-
-
-def _floats(values: np.ndarray) -> list[float | None]:
-    """Each float32 as the shortest decimal that gives it back."""
+def _cells(values: np.ndarray) -> list[Any]:
+    """A float32 becomes the shortest decimal that gives it back."""
     import pyarrow as pa
 
+    if values.dtype.kind != "f":
+        return values.tolist()
     return pa.array(values, from_pandas=True).cast(pa.string()).cast(pa.float64()).to_pylist()
-
-
-def _blocks(data: Responses) -> Iterator[Block]:
-    """One LLM at a time. The first has a row for every item, with the item's text."""
-    letters = np.array([*LETTERS, *(WORDS[code] for code in sorted(WORDS))])
-    for j, model in enumerate(data.models.tolist()):
-        rows = np.flatnonzero((data.choice[j] != MISSING) | (j == 0))
-        rows = rows if len(rows) else np.array([0])
-        block: Block = {
-            "model": [model] * len(rows),
-            "benchmark": data.benchmark[rows].tolist(),
-            "item": data.items[rows].tolist(),
-            "key": letters[data.key[rows]].tolist(),
-            "n_options": data.n_options[rows].tolist(),
-            "choice": letters[data.choice[j, rows]].tolist(),
-        }
-        if data.probs is not None:
-            hidden = np.arange(data.probs.shape[2]) >= data.n_options[rows, None]
-            if data.unreported is not None and data.bound is not None:
-                hidden |= data.unreported[j, rows]
-            probs = np.where(hidden, np.float32("nan"), data.probs[j, rows])
-            block.update({f"p_{LETTERS[k]}": _floats(column) for k, column in enumerate(probs.T)})
-            for name in ("letter_mass", "bound"):
-                if (values := getattr(data, name)) is not None:
-                    block[name] = _floats(values[j, rows])
-            if data.n_samples is not None:
-                block["n_samples"] = data.n_samples[j, rows].tolist()
-        block["positional"] = data.positional[rows].astype(int).tolist()
-        for field in (field for field in TEXT_FIELDS if field in data.item_info):
-            values = data.item_info[field]
-            block[field] = [None if j else _info(field, values[i]) for i in rows.tolist()]
-        runs = [dict(run) for run in data.runs if run.get("model") == model]
-        each = max(1, -(-len(runs) // len(rows)))
-        cells = [json.dumps(runs[k : k + each]) for k in range(0, len(runs), each)]
-        block["runs"] = [*cells, *[None] * (len(rows) - len(cells))]
-        yield block
 
 
 def _rows(data: Responses, text: Callable[[Any], Any]) -> Iterator[Any]:
     """The header, then each row."""
-    for j, block in enumerate(_blocks(data)):
+    for j, block in enumerate(blocks(data)):
         if j == 0:
             yield list(block)
-        cells = ([text(v) if type(v) is str else v for v in column] for column in block.values())
+        columns = map(_cells, block.values())
+        cells = ([text(v) if type(v) is str else v for v in column] for column in columns)
         yield from zip(*cells, strict=True)
 
 
@@ -116,14 +72,15 @@ def _write_parquet(data: Responses, path: Path) -> None:
     import pyarrow.parquet as pq
 
     def kind(name: str) -> Any:
-        if name.startswith("p_") or name in ("letter_mass", "bound"):
+        if name.startswith("p_") or name in ("correct", "letter_mass", "bound"):
             return pa.float32()
         return pa.int16() if name in ("n_options", "n_samples", "positional") else pa.string()
 
-    schema = pa.schema([(name, kind(name)) for name in next(_blocks(data))])
+    schema = pa.schema([(name, kind(name)) for name in next(blocks(data))])
     with pq.ParquetWriter(path, schema) as writer:
-        for block in _blocks(data):
-            writer.write_table(pa.table(block, schema))
+        for block in blocks(data):
+            columns = [pa.array(block[f.name], f.type, from_pandas=True) for f in schema]
+            writer.write_table(pa.table(columns, schema=schema))
 
 
 def _write_workbook(data: Responses, path: Path, name: PathLike) -> None:

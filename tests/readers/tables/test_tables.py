@@ -166,7 +166,8 @@ def test_one_file_per_llm_beside_results(tmp_path, capsys):
         ("model,item,key,choice\n,1,A,A\n", "line 2: the LLM has no name"),
         ("model,item,choice\nm,1,A\n", "line 2: item '1' has no key"),
         ("model,item,answer,correct\nm,1,A,1\n", "could be the key or the LLM's choice"),
-        ("model,item,correct\nm,1,0.5\n", "line 2: '0.5' is neither right nor wrong"),
+        ("model,item,correct\nm,1,0.5\n", "--tasks all"),
+        ("model,item,correct\nm,1,1\nm,2,150\n", "line 3: '150' is neither right nor wrong"),
         ("model,item,key,guess\nm,1,A,A\n", "--column"),
         ("model,item,key,key,choice\nm,1,A,B,A\n", "two columns are named 'key'"),
         ("model,item,key,p_A,p_B\nm,1,A,-0.1,-2\n", "line 2: column 'p_A' is negative"),
@@ -179,7 +180,6 @@ def test_one_file_per_llm_beside_results(tmp_path, capsys):
         ("model,x,y,z\na,A,B,C\n", "needs a row or column named key"),
         ("model,x,x\nkey,A,B\na,A,A\n", "'x' appears twice"),
         ("model,item,key,choice\n", "no rows"),
-        ("model,x,y\nkey,T,F\na,T,T\n", "true and false"),
         ("model,item,key,choice\nm\0,1,A,A\n", "NUL bytes"),
         ("model,item,key,p_A,p_B\nm,1,A,0.5,\n", "line 2: .*one option only"),
     ],
@@ -267,7 +267,7 @@ def test_numbers_that_are_the_options_text(tmp_path):
 
 def test_marks_beside_letters_are_not_llms(tmp_path):
     text = "id,gold,a,a_correct\n1,A,A,1\n2,C,B,0\n3,B,B,1\n"
-    assert table(tmp_path, text, expect="'a_correct'").models.tolist() == ["a"]
+    assert table(tmp_path, text).models.tolist() == ["a"]
     text = ",x,y,z\ncorrect,A,C,B\na,A,B,B\nhits,1,0,1\n"
     assert table(tmp_path, text, expect="'hits'").choice.tolist() == [[0, 1, 1]]
 

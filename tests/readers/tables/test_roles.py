@@ -1,0 +1,188 @@
+"""Columns whose names mislead, or say nothing."""
+# ruff: noqa: C408
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nrmjax import InputError
+from tests.readers.logs import read
+from tests.readers.tables.homemade import (
+    CHOICE,
+    KEY,
+    LETTERS,
+    OPTIONS,
+    QUESTIONS,
+    RIGHT,
+    as_advised,
+    assert_fleet,
+    command,
+    letters,
+    long,
+    saved,
+    texts,
+)
+
+GOLD = LETTERS[KEY]
+
+
+def reply(choice):
+    return [f"A. looks good at first, but {letter} it must be" for letter in letters(choice)]
+
+
+def stated(choice):
+    return [f"Let me see. The answer is {letter}." for letter in letters(choice)]
+
+
+def right(choice):
+    return (choice == KEY).astype(int)
+
+
+def probs(choice):
+    return np.eye(4)[choice] * 0.6 + 0.05
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        dict(answer=GOLD, prediction=letters, label=right),
+        dict(answer=KEY, prediction=lambda choice: choice, label=right),
+        dict(answer=GOLD, response=stated, label=right),
+        dict(answer=GOLD, response=stated, label=KEY),
+        dict(answer=GOLD, response=stated, solution="Think of the tins."),
+        dict(answer=GOLD, pred=letters, reference="https://example.org/a"),
+        dict(answer=GOLD, pred=letters, answer_index=KEY + 1),
+        dict(answer=texts(KEY), options=OPTIONS, pred=texts, solution="Open the tin, and look."),
+        dict(answer=GOLD, response=reply, parsed_pred=letters, judge=lambda c: c == KEY),
+        dict(answer=GOLD, prediction=reply, extraction=letters),
+        dict(answer=GOLD, prediction=reply, model_answer=letters),
+        dict(gold=GOLD, response=reply, answer=letters),
+        dict(
+            answer=[[k] for k in GOLD],
+            pred=lambda choice: [[t] for t in texts(choice)],
+            choice=OPTIONS,
+        ),
+        dict(key=GOLD, choice=letters, system="You are a very helpful assistant.", score=0.37),
+        dict(key=GOLD, choice=letters, success=True, correct=None),
+    ],
+    ids=",".join,
+)
+def test_the_cells_decide(columns):
+    assert_fleet(read(long(**columns)))
+
+
+@pytest.mark.parametrize("name", ["hit", "judge", "is_correct", "score", "label", "true_false"])
+def test_a_verdict_is_checked(name):
+    frame = long(answer=GOLD, prediction=letters, **{name: right})
+    frame.loc[1, name] = 0
+    assert_fleet(read(frame, expect="1 answer of 12, such as item t1"))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        dict(truth_value=GOLD, picked=letters),
+        dict(gold=GOLD, guess=stated),
+        dict(target=GOLD, label=np.roll(GOLD, 1), pred=letters),
+        dict(key=GOLD, prediction=letters, model_answer=lambda c: np.roll(letters(c), 1)),
+        dict(
+            meta=[{"gold": str(k)} for k in GOLD],
+            out=lambda c: [{"letter": str(k)} for k in letters(c)],
+        ),
+        dict(
+            key=GOLD, **{f"score({k})": lambda c, n=n: probs(c)[:, n] for n, k in enumerate("ABCD")}
+        ),
+        dict(key=GOLD, scores=lambda choice: np.log(probs(choice)).tolist()),
+        dict(
+            key=texts(KEY),
+            said=texts,
+            **{f"alt {n + 1}": np.array(OPTIONS)[:, n] for n in range(4)},
+        ),
+    ],
+    ids=",".join,
+)
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_refusal_prints_the_flags_that_read_the_file(tmp_path, columns, name):
+    assert_fleet(as_advised(saved(tmp_path, long(**columns), name)))
+
+
+def test_no_name_is_known(tmp_path):
+    frame = long(sol=GOLD, out=letters).rename(columns={"id": "frage_nr", "model": "engine"})
+    with pytest.raises(InputError, match="'frage_nr', 'engine', 'sol', 'out'"):
+        read(frame)
+    assert_fleet(as_advised(saved(tmp_path, frame, "t.json")))
+    assert_fleet(as_advised(saved(tmp_path, long(key=GOLD, choice=letters).drop(columns="id"))))
+
+
+def test_llms_under_an_unknown_name_are_not_pooled(tmp_path):
+    frame = long(key=GOLD, choice=letters).rename(columns={"model": "provider"})
+    assert_fleet(as_advised(saved(tmp_path, frame)))
+    frame = frame.rename(columns={"provider": "prompt_style"}).assign(model="m")
+    _, said = command(path := saved(tmp_path, frame))
+    assert any("`--column model=model,prompt_style`" in text for text in said)
+    assert_fleet(command(path, "--column", "model=model,prompt_style")[0], ["m/ash", "m/elm"])
+
+
+@pytest.mark.parametrize(
+    "columns", [dict(prediction=letters, label=right), dict(key=GOLD, response=right)], ids=",".join
+)
+def test_ones_and_zeros_are_not_taken_for_options(tmp_path, columns):
+    assert (as_advised(saved(tmp_path, long(**columns))).correct == RIGHT).all()
+
+
+def test_another_column_of_letters_is_pointed_out():
+    read(long(key=GOLD, response=reply, verdict_letter=letters), expect=["choice=verdict_letter"])
+
+
+@pytest.mark.parametrize("finer", ["subject", "split", "language"])
+def test_ids_that_start_again(finer):
+    frame = long(key=GOLD, choice=letters, dataset="quiz", **{finer: ["x"] * 6 + ["y"] * 6})
+    data = read(frame.assign(id=[*range(6)] * 4))
+    assert_fleet(data)
+    assert data.benchmark.tolist() == ["quiz/x"] * 6 + ["quiz/y"] * 6
+
+
+def test_ids_that_start_again_under_a_nested_field(tmp_path):
+    frame = long(key=GOLD, choice=letters, meta=[{"area": name} for name in "xxxxxxyyyyyy"])
+    assert_fleet(data := as_advised(saved(tmp_path, frame.assign(id=[*range(6)] * 4), "t.jsonl")))
+    assert set(data.benchmark) == {"x", "y"}
+
+
+def test_categories_and_clusters_are_kept():
+    passages = [f"A long story about tin number {n // 3}. " * 4 for n in range(12)]
+    frame = long(key=GOLD, choice=letters, task="quiz", category=list("xy") * 6)
+    for columns in ({"passage": passages}, {"cluster": np.arange(12) // 3}):
+        data = read(frame.assign(**{name: [*cells] * 2 for name, cells in columns.items()}))
+        assert data.clusters.tolist() == (np.arange(12) // 3).tolist()
+        assert data.item_info["category"] == tuple("xy") * 6
+    own = [f"What this LLM looked up for row {n}, and more of the same." for n in range(24)]
+    assert "cluster" not in read(frame.assign(context=own)).item_info
+
+
+@pytest.mark.parametrize("scale", [np.asarray, np.log])
+def test_letters_among_other_tokens(scale):
+    columns = {k: lambda c, n=n: scale(probs(c))[:, n] for n, k in enumerate("abcd")}
+    others = dict.fromkeys(["e", "i", "the"], scale(0.01))
+    data = read(long(answer=KEY, choices=OPTIONS, correct=right, **columns, **others))
+    assert_fleet(data)
+    np.testing.assert_allclose(data.probs[1], probs(CHOICE["elm"]) / 0.8, 1e-6)
+
+
+@pytest.mark.parametrize("option", ["letter", "text", "number"])
+@pytest.mark.parametrize("mark", ["is_correct", "label"])
+def test_a_row_per_option(tmp_path, option, mark):
+    rows = [
+        {"model": llm, "id": i, "candidate": cell, mark: int(k == KEY[i]), "ll": np.log(p)}
+        for llm, choice in CHOICE.items()
+        for i in range(12)
+        for k, p in enumerate(probs(choice)[i])
+        for cell in [{"letter": LETTERS[k], "text": OPTIONS[i][k], "number": k + 1}[option]]
+    ]
+    assert_fleet(data := as_advised(saved(tmp_path, pd.DataFrame(rows))))
+    np.testing.assert_allclose(data.probs[0], probs(CHOICE["ash"]) / 0.8, 1e-6)
+
+
+def test_the_numbered_header_of_mmlu():
+    frame = pd.DataFrame([[q, *o, k] for q, o, k in zip(QUESTIONS, OPTIONS, GOLD, strict=True)])
+    assert_fleet(read(frame.assign(model="ash", pred=letters(CHOICE["ash"]))), ["ash"])
+    assert (read(frame.assign(correct=RIGHT[0])).correct == RIGHT[0]).all()

@@ -1,0 +1,122 @@
+"""Wide tables with more than one column for each LLM or item."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nrmjax import InputError
+from tests.readers.logs import put, read
+from tests.readers.tables.homemade import (
+    CHOICE,
+    ITEMS,
+    KEY,
+    LETTERS,
+    OPTIONS,
+    QUESTIONS,
+    RIGHT,
+    assert_fleet,
+    letters,
+    texts,
+    wide,
+)
+
+ABOUT = {"correct_answer": LETTERS[KEY]}
+
+
+def right(choice):
+    return choice == KEY
+
+
+def raw(choice):
+    return np.char.add(letters(choice), ".")
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        {"{}_answer": letters, "{}_raw": raw, "{}_correct": right, "{}_ms": lambda c: c * 100},
+        {"pred_{}": letters, "response_{}": raw},
+        {"{} (choice)": letters, "{} (correct)": right},
+        {"{}": letters, "{}_output": raw},
+        {"{}.response": lambda _: "A. is tempting", "{}.parsed_answer": letters},
+        {f"{{}}_p_{k}": lambda c, n=n: 0.1 + 0.6 * (c == n) for n, k in enumerate("ABCD")},
+    ],
+    ids=",".join,
+)
+def test_several_columns_for_each_llm(each):
+    assert_fleet(read(wide(ABOUT, **each)))
+
+
+def test_each_llms_verdict_is_checked():
+    frame = wide(ABOUT, **{"{}_answer": letters, "{}_correct": right})
+    read(frame.assign(elm_correct=True), expect="› elm")
+
+
+def test_patterns_and_lists():
+    frame = wide(ABOUT, **{"x[{}]": letters, "y[{}]": lambda c: letters(3 - c)})
+    assert_fleet(read(frame, columns={"choice": "x[{model}]"}))
+    assert_fleet(read(frame, columns={"choice": ["x[ash]", "x[elm]"]}), ["x[ash]", "x[elm]"])
+    assert_fleet(read(wide(ABOUT, **{"{}_answer": letters}), columns={"choice": "{model}_answer"}))
+    with pytest.raises(InputError, match=r"no column 'z\{model\}'; it has 'id'"):
+        read(frame, columns={"choice": "z{model}"})
+
+
+def test_a_pattern_for_items():
+    rows = pd.DataFrame([LETTERS[KEY], *map(letters, CHOICE.values())], columns=ITEMS.id + "_a")
+    frame = rows.assign(model=["key", *CHOICE], t0_seconds=3)
+    assert_fleet(read(frame, columns={"choice": "{item}_a"}))
+
+
+@pytest.mark.parametrize(
+    ("about", "expect"),
+    [
+        ({"question_index": np.arange(12) % 3}, ()),
+        ({"difficulty": np.arange(12) % 3}, ()),
+        ({"tier": np.arange(12) % 3}, "'tier'"),
+        ({"answer": LETTERS[KEY], "score": 0.5}, ()),
+    ],
+)
+@pytest.mark.parametrize("cells", [letters, texts])
+def test_columns_about_items_are_not_llms(about, expect, cells):
+    options = {f"ans{k}": np.array(OPTIONS)[:, k] for k in range(4)}
+    frame = wide({"question": QUESTIONS, **options, "label": KEY, **about}, **{"{}": cells})
+    assert_fleet(read(frame, expect=expect))
+
+
+def test_large_numbers_beside_numbered_choices():
+    frame = wide({"key": KEY, "page": np.arange(12) * 3}, **{"{}": lambda choice: choice})
+    assert_fleet(read(frame, expect="'page'"))
+
+
+@pytest.mark.parametrize(
+    ("column", "expect"),
+    [
+        ({"Remarks": ["fine", None]}, ()),
+        ({"rerun": ["yes", "no"]}, ()),
+        ({"is_chat": [1, 0], "Total": RIGHT.sum(1)}, ()),
+        ({"billions": [7, 70]}, "'billions'"),
+        ({"share": RIGHT.mean(1).round(2)}, "'share'"),
+    ],
+)
+def test_columns_about_llms_are_not_items(column, expect):
+    frame = pd.DataFrame(RIGHT * 1, pd.Index(CHOICE, name="model"), ITEMS.id).assign(**column)
+    data = read(frame, expect=expect, tasks="all")
+    assert data.correct.tolist() == RIGHT.tolist()
+
+
+def test_remarks_on_items():
+    frame = wide({"notes": "see above", "has_image": [0, 1] * 6}, **{"{}": right})
+    assert read(frame.rename(columns={"id": "item"})).correct.tolist() == RIGHT.tolist()
+
+
+def test_markdown_in_a_folder(tmp_path):
+    text = "# Results\n\n| model | x | y |\n|:--|:-:|--|\n| key | A | B |\n| a | **A** | C |\nEnd."
+    put(tmp_path / "results.md", text)
+    put(tmp_path / "README.md", text.replace("| a ", "| example "))
+    assert read(tmp_path).choice.tolist() == [[0, 2]]
+
+
+def test_true_and_false_could_be_verdicts():
+    frame = pd.DataFrame({"item": [1, 2], "key": [True, False], "a": [True, True], "b": False})
+    assert read(frame, expect="correct={model}").correct.tolist() == [[1, 0], [0, 1]]
+    assert read(frame, columns={"correct": "{model}"}).correct.tolist() == [[1, 1], [0, 0]]
