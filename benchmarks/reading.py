@@ -1,10 +1,12 @@
 """Time and memory of reading lm-eval logs, against a bare `json.loads` loop over the same lines.
 
     python -m benchmarks.reading [--megabytes 1000] [--shots 5] [--llms N] [--repeats 3]
+                                 [--against CHECKOUT]
 
 The logs are synthetic, in the layout of lm-eval 0.4.7 and later, with MMLU's proportions:
 14,042 items in 57 files per LLM. `--llms 1` makes every item distinct instead. Seconds are
 process CPU time, the least of the repeats, in a fresh process and with imports included.
+`--against` names another checkout of nrmjax, whose reading is timed in turn with this one's.
 """
 
 import argparse
@@ -32,6 +34,7 @@ peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 print(time.process_time() - start, time.perf_counter() - wall, megabytes)
 """
+HERE = Path(__file__).resolve().parents[1]
 STAMP = "2025-01-01T00-00-00.000000"
 TASKS, ITEMS = 57, 14_042
 
@@ -84,11 +87,12 @@ def write_logs(folder, size, shots, n_llms):
     return written, n_llms * TASKS * per_file, n_llms
 
 
-def measure(code, folder):
+def measure(code, folder, checkout=HERE):
+    """`python -c` imports from its working folder first."""
     command = [sys.executable, "-c", MEASURED.format(code), str(folder)]
     # Keep compiled modules between processes, as an installed package does.
     cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/.cache"}
-    output = subprocess.check_output(command, env=os.environ | cache, text=True)
+    output = subprocess.check_output(command, cwd=checkout, env=os.environ | cache, text=True)
     return tuple(map(float, output.split()))
 
 
@@ -96,18 +100,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("megabytes", 1000), ("shots", 5), ("llms", None), ("repeats", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     args = parser.parse_args()
-    print("      MB     lines  LLMs  json.loads s  read s  ratio  by wall  peak MB")
+    jobs = [(BARE, HERE), (READ, HERE)]
+    titles = "      MB     lines  LLMs  json.loads s  read s  ratio  by wall  peak MB"
+    if args.against:
+        if not (args.against / "nrmjax" / "__init__.py").is_file():
+            parser.error(f"{args.against} is not a checkout of nrmjax")
+        jobs.append((READ, args.against))
+        titles += "  other s  other MB  read / other"
+    print(titles)
     times = []
     for size in (args.megabytes * 100_000, args.megabytes * 1_000_000):
         with tempfile.TemporaryDirectory() as name:
             written, lines, n_llms = write_logs(Path(name), size, args.shots, args.llms)
-            pairs = [(measure(BARE, name), measure(READ, name)) for _ in range(args.repeats)]
-        (bare, bare_wall, _), (read, wall, peak) = (min(side) for side in zip(*pairs, strict=True))
+            turns = [
+                [measure(code, name, home) for code, home in jobs] for _ in range(args.repeats)
+            ]
+        (bare, bare_wall, _), (read, wall, peak), *others = map(min, zip(*turns, strict=True))
         times.append(read)
         print(
             f"{written / 1e6:8,.0f} {lines:9,} {n_llms:5} {bare:13.2f} {read:7.2f} "
             f"{read / bare:6.2f} {wall / bare_wall:8.2f} {peak:8.0f}",
+            *(f"{other:8.2f} {most:9.0f} {read / other:13.2f}" for other, _, most in others),
             flush=True,
         )
     print(f"Ten times the input took {times[1] / times[0]:.1f} times as long.")

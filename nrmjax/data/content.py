@@ -12,6 +12,13 @@ def plain(text: str) -> str:
     return text if text.isprintable() and "  " not in text else " ".join(text.split())
 
 
+def all_plain(texts: Sequence[str]) -> Sequence[str]:
+    """Each text made `plain`. Most are so already, which one look at them all can tell."""
+    joined = f" {' '.join(texts)} "
+    clean = joined.isascii() and joined.isprintable() and "  " not in joined
+    return texts if clean else [plain(text) for text in texts]
+
+
 def digest(parts: Iterable[str]) -> str:
     """The hash of pieces of text that are already `plain`."""
     text = "\n".join(parts).encode("utf-8", "surrogatepass")

@@ -21,7 +21,8 @@ _CUE = (
 )
 # Not the start of a longer term, such as "B-cell", "C++" or "e.g.". East Asian scripts have no
 # space before the next word.
-_ALONE = r"(?![^\W_\u2e80-\ud7ff]|['’]\w|-\w|\+|\.\w\.)"
+_SPACED = r"[0-9A-Za-z\u00c0-\u052f]"  # Latin, Greek and Cyrillic
+_ALONE = rf"(?!{_SPACED}|['’]\w|-\w|\+|\.\w\.)"
 # "A", "I" and small letters may be words: "Answer: A cat".
 _NOT_A_WORD = r"(?![ \t]+(?!(?:because|since|as|is)\b)\w)"
 _STATED = re.compile(
@@ -37,7 +38,7 @@ _SEVERAL = re.compile(
     rf"|[ \t]*(?:[/&、和或]|\b(?:and|or|y|o|et|ou|und|oder)\b){_SECOND})"
 )
 _NUMBERED = re.compile(r"^[ \t]*\(?[0-9][0-9]?[.):](?![0-9])", re.M)
-_LABEL = re.compile(rf"(?<![^\W_\u2e80-\ud7ff])([A-Z]|[0-9][0-9]?){_ALONE}")
+_LABEL = re.compile(rf"(?<!{_SPACED})([A-Z]|[0-9][0-9]?){_ALONE}")
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？\n]\s*")
 _ENGLISH = re.compile(r"(?i)\b(?:the|is|are|was|and|of|not|because|it|this|that|to|with)\b")
 _CONCLUDING = re.compile(r"(?i)(?:[:：=]|\b(?:so|thus|hence|pick|choose|select|with|is|it's))\W*\Z")

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ _TURN = re.compile(
     r"(?:<[|｜][^<>]{1,40}[|｜]>|</?s>|<bos>|<(?:start|end)_of_turn>|\[/?INST\])"
     r"(?:(?:system|user|assistant|model)(?=[\n<]))?"
 )
-_FRAME = re.compile(r"\A(?:Question|Q):\s*|\s*(?:Options|Choices):\Z")
+_FRAME = re.compile(r"\A(?:Question:|Q:|问题：)\s*|\s*(?:Options:|Choices:|选项：)\Z")
 
 
 def _listed(value: Any) -> tuple[str, ...] | None:
@@ -95,7 +96,7 @@ def group_reader(doc: Any) -> Callable[[Any], tuple[str | None, str | None]]:
         category, text = row.get(field), row.get(passage)
         shared = type(text) is str and len(text) >= _SHORTEST_PASSAGE
         return (
-            category or None if type(category) is str else None,
+            sys.intern(category) or None if type(category) is str else None,
             PASSAGE + digest([plain(text)]) if shared else None,
         )
 

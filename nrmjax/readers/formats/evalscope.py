@@ -13,25 +13,38 @@ from nrmjax.text import jsonio
 from nrmjax.text.completions import is_cut
 from nrmjax.text.sources import Source
 
-Fields = dict[str, Any]
-
 _USABLE = ("success", "fallback", "degraded")
-_INSTRUCTION = re.compile(r"(?s)\A.*^Answer the following multiple choice question.*?\n\n", re.M)
+_INSTRUCTION = re.compile(
+    r"(?s)\A.*^(?:Answer the following multiple choice question|回答下面的单项选择题).*?\n\n", re.M
+)
 _SETTINGS = ("model", "model_args", "generation_config", "api_url", "eval_type", "chat_template")
 _ENTRY = re.compile(r"^( *)(\w+):(.*)$", re.M)
 
 
-def _config(source: Source) -> dict[str, str]:
-    """The LLM's settings, from the block-style YAML that the tool writes, a line to a value."""
-    found: Fields = {}
-    files = source.folder(source.path.parent.parent.parent / "configs")
-    for file in [file for name, file in files.items() if name.endswith(".yaml")][-1:]:
-        section = ""
+def _describe(source: Source) -> Run:
+    """Its settings are in block-style YAML, which has a line to each value."""
+    task = source.path.name.removesuffix(".jsonl").removesuffix("_default")
+    folder, home = source.path.parent, source.path.parent.parent.parent
+    run = Run(folder.name, task, "EvalScope", source.name, str(source.path))
+    run.guessed, run.time = folder.parent.name != "reviews", time_in(home.name)
+    run.protocol = {"scoring": GENERATED}
+    files = [
+        file for name, file in source.folder(home / "configs").items() if name.endswith(".yaml")
+    ]
+    for file in files[-1:]:
+        found, section, entry = {}, "", ""
         for indent, name, value in _ENTRY.findall(file.head(1 << 20).decode("utf-8", "replace")):
-            section = section if indent else name
+            section, entry = section if indent else name, name if len(indent) == 2 else entry
             if section in _SETTINGS and value.strip() not in ("null", "{}"):
                 found[name] = value.strip().strip("'\"")
-    return settings(found)
+            elif (
+                name == "few_shot_num"
+                and f"{task}_".startswith(f"{entry}_")
+                and value.strip().isdecimal()
+            ):
+                run.protocol["shots"] = int(value)
+        run.identity = {"EvalScope's config": settings(found)}
+    return run
 
 
 def _outcomes(source: Source) -> dict[int, tuple[bool, bool]]:
@@ -48,13 +61,8 @@ def _outcomes(source: Source) -> dict[int, tuple[bool, bool]]:
 
 
 def read_reviews(source: Source, context: Context) -> Iterator[Record]:
-    task = source.path.name.removesuffix(".jsonl").removesuffix("_default")
-    folder, outcomes = source.path.parent, _outcomes(source)
-    run = Run(folder.name, task, "EvalScope", source.name, str(source.path))
-    run.guessed, run.time = folder.parent.name != "reviews", time_in(folder.parent.parent.name)
-    run.protocol = {"scoring": GENERATED}
-    if config := _config(source):
-        run.identity = {"EvalScope's config": config}
+    run, outcomes = _describe(source), _outcomes(source)
+    task = str(run.benchmark)
     answers, main = {}, None  # a resumed run may review a sample again
     for row in jsonio.records(source):
         sample, (failed, cut) = row["sample_score"], outcomes.get(row["index"], (False, False))

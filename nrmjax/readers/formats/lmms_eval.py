@@ -69,7 +69,13 @@ def read_samples(source: Source, context: Context) -> Iterator[Record]:
     results = jsonio.header(file, without="samples") if file else {}
     run = runs.describe(source, results, task, generated=True)
     run.tool, run.time, run.protocol["scoring"] = "lmms-eval", time_in(stamp), GENERATED
-    run.stated = (None, runs.totals(results, task, "")[1])
+    filters = runs.task_config(results, task).get("filter_list") or [{"name": "none"}]
+    means, size = runs.totals(results, task, filters[0]["name"])
+    run.stated, run.protocol["filter"] = (None, size), filters[0]["name"]
+    if len(filters) > 1 and context.filter not in (None, filters[0]["name"]):
+        raise source.error(
+            "lmms-eval's records do not name their filter, so only the first is read."
+        )
 
     def answers() -> Iterator[graded.Graded]:
         seen = set()
@@ -78,10 +84,12 @@ def read_samples(source: Source, context: Context) -> Iterator[Record]:
                 context.account.leave_out(source.name, "an id written twice; the first counts")
                 continue
             seen.add(row["doc_id"])
-            yield _answer(row, task, context)
+            if "[LMMS_EVAL_REQUEST_FAILED" in str(row["filtered_resps"]):
+                context.account.leave_out(source.name, "the request failed")
+            else:
+                yield _answer(row, task, context)
 
     declared = runs.metrics_of(results, task)
-    means = runs.totals(results, task, "")[0]
     return graded.records(run, answers(), context, list(declared), means)
 
 

@@ -1,5 +1,6 @@
 """OpenCompass's `predictions/<model>/<task>.json`, with the details of its `results/`."""
 
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -54,6 +55,10 @@ def _details(results: Fields) -> tuple[list[Fields], int]:
     if isinstance(details, dict):
         details = [entry for name, entry in details.items() if name.isdecimal()]
     if not (details and "example_abbr" in details[0]):
+        # With no verdicts, equal strings are taken for right if that gives the stated accuracy.
+        equal = [entry.get("predictions", 0) == entry.get("references") for entry in details]
+        if equal and math.isclose(results.get("accuracy", -1), 100 * sum(equal) / len(equal)):
+            details = [{"correct": e} | entry for e, entry in zip(equal, details, strict=True)]
         return details, len(details)
     times = max(len(value) for value in details[0].values() if isinstance(value, list))
     return [
@@ -111,7 +116,7 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
                     yield graded.Graded(item, metrics, choice=choice)
                     continue
                 item = item_of_prompt(task, name, row["origin_prompt"], gold, context.n_options)
-                found, replies = _first(detail, "predictions", "pred"), row["prediction"]
+                found, replies = _first(detail, "parsed", "predictions", "pred"), row["prediction"]
                 if isinstance(replies, list):  # several samples, of which the tool judged the set
                     yield from (
                         graded.Graded(item, metrics if item.key == NO_KEY else {}, None, str(r))

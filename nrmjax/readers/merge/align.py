@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from nrmjax.data.content import digest, plain, positions
+from nrmjax.data.content import all_plain, digest, plain, positions
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
 from nrmjax.readers.account import Account, count
@@ -45,9 +45,9 @@ def _contents(versions: list[Item]) -> list[Any]:
     with_text: dict[str, int] = {}
     for v, item in enumerate(versions):
         if item.question:
-            question, options = plain(item.question), [plain(text) for text in item.options or ()]
+            question, *options = parts = all_plain((item.question, *(item.options or ())))
             if not item.hash:
-                versions[v] = item = Item(*item[:9], digest([question, *options]), *item[10:])
+                versions[v] = item = Item._make((*item[:9], digest(parts), *item[10:]))
             options.sort()
             # A question alone, such as "Which is true?", says too little across benchmarks.
             contents[v] = hash((question, *options)) if options else (item.benchmark, item.hash)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,7 @@ def assemble(
     combiner.report()
     protocol.report_mismatches(runs, account)
 
-    info = {field: [getattr(item, field) for item in items] for field in TEXT_FIELDS}
+    info = {field: list(map(attrgetter(field), items)) for field in TEXT_FIELDS}
     info["cluster"] = clusters(items)
     ids, benchmarks = [item.id for item in items], [item.benchmark for item in items]
     positional = np.array([item.positional for item in items])
@@ -111,7 +112,7 @@ def assemble(
         n_options=n_options,
         positional=positional,
         scored=key == NO_KEY,
-        item_info={k: v for k, v in info.items() if any(value is not None for value in v)},
+        item_info={k: v for k, v in info.items() if v.count(None) < len(v)},
         runs=runs,
         copy=False,
         **arrays,

@@ -33,6 +33,10 @@ from nrmjax.text.sources import Source
 Fields = dict[str, Any]
 
 _NOT_METRICS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter")
+_FIRST = operator.itemgetter(0)
+# The context and the continuation of a request, which is a list in early versions.
+_LISTED = (_FIRST, operator.itemgetter(1))
+_NAMED = (operator.itemgetter("arg_0"), operator.itemgetter("arg_1"))
 _WORD = re.compile(r"\w{3,}")
 
 
@@ -67,7 +71,7 @@ def _check_prompt(
     run: Run, row: Fields, question: str | None, prompt: str, context: Context
 ) -> None:
     """Warn of a prompt that asks another item's question. Templates may reword a little."""
-    if not question or question[-24:] in prompt[-len(question) - 400 :] or len(prompt) < 24:
+    if not question or prompt.rfind(question[-24:]) >= 0 or len(prompt) < 24:
         return
     texts = (text for text in row["doc"].values() if type(text) is str and len(text) >= 20)
     if any(text[:24] in prompt or text[-24:] in prompt for text in texts):
@@ -84,10 +88,10 @@ def _check_prompt(
 def _candidates(row: Fields) -> tuple[Sequence[Any], list[str], list[float]]:
     """The requests that score the options, their continuations, and their scores."""
     requests = _requests(row)
-    context, ending = ("arg_0", "arg_1") if type(requests[0]) is dict else (0, 1)
-    endings = [request[ending] for request in requests]
-    scores = [float(pair[0]) for pair in row["filtered_resps"]]
-    unconditioned = not requests[-1][context] and requests[0][context]
+    context, ending = _NAMED if type(requests[0]) is dict else _LISTED
+    endings = list(map(ending, requests))
+    scores = list(map(float, map(_FIRST, row["filtered_resps"])))
+    unconditioned = not context(requests[-1]) and context(requests[0])
     if unconditioned and endings[: (n := len(endings) // 2)] == endings[n:]:
         return requests[:n], endings[:n], scores[:n]  # acc_mutual_info scores each twice
     return requests, endings, scores
@@ -157,28 +161,40 @@ def read_likelihoods(
     run.protocol["scoring"] = LETTER_SCORES if lettered else TEXT_SCORES
     run.protocol["reading"] = "normalized" if normalize else "raw"
 
-    def item_of(row: Fields, requests: Sequence[Any], endings: list[str]) -> Item:
-        question, options = text_of(doc := row.get("doc"), prompt := _context(requests[0]))
-        if not in_context:
-            _check_prompt(run, row, question, prompt, context)
-        if in_context and not (options and len(options) == len(endings)):
-            contexts = list(map(_context, requests))
-            shared = len(os.path.commonprefix(contexts))  # noqa: RUF071
-            options = tuple(text[shared:] for text in contexts)
-        elif not lettered and not in_context:
-            options = tuple(map(str.strip, endings))
-        elif options is None or len(options) != len(endings):
-            question = "\n".join((question or "", *options)) if options else question
-            options = _shown(prompt, len(endings))
-        key, doc_id = key_of(target(row), endings), row["doc_id"]
-        name = sys.intern(str(doc_id))  # ids restart in every task
-        text = (question, options, task, doc_id, None, *groups_of(doc))
-        return Item(task, name, key, len(endings), lettered, *text)
-
     def records() -> Iterator[Record]:
         for row in rows:
             requests, endings, scores = _candidates(row)
-            item = item_of(row, requests, endings)
+            doc, doc_id, prompt = row.get("doc"), row["doc_id"], _context(requests[0])
+            question, options = text_of(doc, prompt)
+            n = len(endings)
+            if not in_context:
+                _check_prompt(run, row, question, prompt, context)
+            if in_context and not (options and len(options) == n):
+                contexts = list(map(_context, requests))
+                shared = len(os.path.commonprefix(contexts))  # noqa: RUF071
+                options = tuple(text[shared:] for text in contexts)
+            elif not lettered and not in_context:
+                options = tuple(map(str.strip, endings))
+            elif options is None or len(options) != n:
+                question = "\n".join((question or "", *options)) if options else question
+                options = _shown(prompt, n)
+            key = key_of(target(row) if in_context else row["target"], endings)
+            name = sys.intern(str(doc_id))  # ids restart in every task
+            category, cluster = groups_of(doc)
+            item = Item(
+                task,
+                name,
+                key,
+                n,
+                lettered,
+                question,
+                options,
+                task,
+                doc_id,
+                None,
+                category,
+                cluster,
+            )
             if normalize:
                 scores = _per_character(scores, endings, delimiter)
             yield Record(run, item, MISSING, scores, verdict(row.get(metric)))  # type: ignore[arg-type]
