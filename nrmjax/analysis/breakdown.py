@@ -7,13 +7,12 @@ import pandas as pd
 from jaxtyping import Float, Int, Shaped
 from scipy.special import expit, ndtri
 
+from nrmjax.analysis import thresholds as limit
 from nrmjax.analysis.survey import Survey, check_fit, survey
 from nrmjax.results.accuracy import calibrate
 from nrmjax.results.fit import NOT_CONVERGED, Fit
 
 _CALIBRATION_ITEMS = 2000
-_FAR = 0.03  # a gap in accuracy that matters
-_LEVEL = 0.05  # the chance of any false surprise in the whole table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +59,12 @@ def by_benchmark(fit: Fit) -> pd.DataFrame:
 
 
 def breakdown(fit: Fit, found: Survey) -> Breakdown:
-    data = fit.responses
+    data, credit, weight = fit.responses, fit.responses.credit, fit.weights[:, None]
     names, group = np.unique(data.benchmark, return_inverse=True)
     sums = np.zeros((5, data.n_llms, len(names)))
     for j in np.flatnonzero(found.seen.any(1)):
         items = np.flatnonzero(found.seen[j])
-        right = (data.choice[j, items] == data.key[items]).astype(float)
+        right = credit[j, items].astype(float)
         p, where = _calibrated(found.lead[j, items].astype(float), right), group[items]
         for total, weights in zip(
             sums, (None, right, p, p * (1 - p), (right - p) ** 2), strict=True
@@ -75,21 +74,23 @@ def breakdown(fit: Fit, found: Survey) -> Breakdown:
 
     # What all LLMs share on a benchmark, or what follows θ, is no trait of any one of them.
     design = np.stack([np.ones(data.n_llms), fit.theta])
-    normal = np.einsum("aj,bj,jg->gab", design, design, variance) + 1e-6 * np.eye(2)
-    trend = np.linalg.solve(normal, (design @ (right - expected)).T[..., None])[..., 0]
+    normal = np.einsum("aj,bj,jg->gab", design, design, weight * variance) + 1e-6 * np.eye(2)
+    trend = np.linalg.solve(normal, (design @ (weight * (right - expected))).T[..., None])[..., 0]
     expected = np.clip(expected + variance * (trend @ design).T, 0, count)
 
     # The LLM's own total is fitted, which leaves a large benchmark less room to stray.
     room = 1 - variance / np.maximum(variance.sum(1, keepdims=True), 1e-9)
     gap, error = right - expected, np.sqrt(np.maximum(variance, squares) * room + 0.25)
     z = np.sign(gap) * np.maximum(np.abs(gap) - 0.5, 0) / error * (room > 1e-6)
-    far = (np.abs(z) > -ndtri(_LEVEL / 2 / np.count_nonzero(count))) & (np.abs(gap) >= _FAR * count)
+    far = np.abs(z) > -ndtri(limit.SURPRISE_LEVEL / 2 / np.count_nonzero(count))
+    far &= np.abs(gap) >= limit.SURPRISE_GAP * count
     size = np.where(count > 0, count, np.nan)
     surprise = (np.sign(gap) * far).astype(int)
-    fleet = expected.sum(0) / np.maximum(count.sum(0), 1)
-    explained = np.nansum((expected - count * fleet) ** 2 / size)
-    excess, doubt = np.nansum((gap**2 - error**2) / size), np.nansum(2 * (error**2 / size) ** 2)
-    excess = excess / max(explained, 1e-9) if excess > 3 * np.sqrt(doubt) else 0
+    fleet = (weight * expected).sum(0) / np.maximum((weight * count).sum(0), 1e-9)
+    explained = np.nansum(weight * (expected - count * fleet) ** 2 / size)
+    excess = np.nansum(weight * (gap**2 - error**2) / size)
+    noise = np.sqrt(np.nansum(2 * weight * (error**2 / size) ** 2))
+    excess = excess / max(explained, 1e-9) if excess > limit.CLEAR_ERRORS * noise else 0
     shares = right / size, expected / size
     return Breakdown(names, group, count.astype(int), *shares, z, surprise, float(excess))
 

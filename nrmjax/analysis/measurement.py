@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from nrmjax.analysis import thresholds as limit
 from nrmjax.analysis.auditing.miskeys import BlindCurves, blind_curves
 from nrmjax.analysis.breakdown import Breakdown, breakdown
 from nrmjax.analysis.survey import Survey, check_fit, survey
+from nrmjax.analysis.votes import spread_of
 from nrmjax.models.information import item_information
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.fit import NOT_CONVERGED, Fit
 
-WELL = 10.0  # information at which θ's error is 0.32 of the fleet's spread: a reliability of 0.9
-_MINOR, _MAJOR = 0.05, 0.25
 _MIN_LLMS = 8
 
 
@@ -24,7 +24,7 @@ class Reliability:
 
     Attributes:
         reliability: The share of the variance between the LLMs' θ that is not noise. For a fit
-            without standard errors, the same for accuracy.
+            without standard errors, the same for accuracy. LLMs count by their weights.
         measured_range: The abilities, within the fleet's, at which one answer to every item gives
             θ to a third of the fleet's standard deviation; None if there are none.
         second_dimension: What θ leaves over, less noise, as a share of the variance that it
@@ -60,7 +60,7 @@ def nominal_model(fit: Fit, curves: BlindCurves | None = None) -> LLMNRM:
     """The fit's model if it has option curves; otherwise Bock's, refitted at its abilities."""
     if isinstance(fit.model, LLMNRM):
         return fit.model
-    slopes, intercepts, _ = curves or blind_curves(fit.responses, fit.theta)
+    slopes, intercepts, _ = curves or blind_curves(fit.responses, fit.theta, fit.weights)
     intercepts = np.nan_to_num(intercepts, neginf=0)
     return LLMNRM.for_data(fit.responses, theta=fit.theta, slopes=slopes, intercepts=intercepts)
 
@@ -80,18 +80,17 @@ def information_curve(model: LLMNRM, theta: Float[np.ndarray, " llms"]) -> pd.Da
 
 def assess(fit: Fit, found: Survey, results: Breakdown, model: LLMNRM) -> Reliability:
     data, active = fit.responses, found.seen.any(1)
-    theta, findings = (
-        fit.theta[active],
-        {} if fit.converged else {"Caution": f"The {NOT_CONVERGED}."},
-    )
+    theta, weight = fit.theta[active], fit.weights[active]
+    variance = spread_of(theta, weight)[1] ** 2
+    findings = {} if fit.converged else {"Caution": f"The {NOT_CONVERGED}."}
     names, group = results.benchmarks, results.group
-    right = data.correct
-    per_benchmark, overall = _accuracy_reliability(right, found.seen, group)
+    right = data.credit
+    per_benchmark, overall = _accuracy_reliability(right, found.seen, group, fit.weights)
     if fit.theta_covariance is None:
         value, of = overall, "accuracy (this fit gives θ no errors)"
     else:
-        noise = np.diag(fit.theta_covariance)[active].mean()
-        value, of = float(np.clip(1 - noise / max(theta.var(), 1e-12), 0, 1)), "θ"
+        noise = np.average(np.diag(fit.theta_covariance)[active], weights=weight)
+        value, of = float(np.clip(1 - noise / max(variance, 1e-12), 0, 1)), "θ"
     findings["Reliability"] = (
         "There are too few answers to tell."
         if np.isnan(value)
@@ -99,7 +98,7 @@ def assess(fit: Fit, found: Survey, results: Breakdown, model: LLMNRM) -> Reliab
         "other items of the same kind; the rest is noise."
     )
     curve = information_curve(model, theta)
-    measured, findings["Range"] = _range(curve, theta)
+    measured, findings["Range"] = _range(curve, theta, variance)
     second, findings["Dimensions"] = _second_dimension(fit, found, results)
     answers = np.bincount(group, found.seen.sum(0))
     table = {
@@ -112,7 +111,7 @@ def assess(fit: Fit, found: Survey, results: Breakdown, model: LLMNRM) -> Reliab
         reliability=value,
         measured_range=measured,
         second_dimension=second,
-        one_dimension=None if np.isnan(second) else second < _MINOR,
+        one_dimension=None if np.isnan(second) else second < limit.MINOR_DIMENSION,
         information=curve,
         benchmarks=pd.DataFrame(table),
         findings=findings,
@@ -120,28 +119,31 @@ def assess(fit: Fit, found: Survey, results: Breakdown, model: LLMNRM) -> Reliab
 
 
 def _accuracy_reliability(
-    right: np.ndarray, seen: np.ndarray, group: np.ndarray
+    right: np.ndarray, seen: np.ndarray, group: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Per benchmark, and overall. On complete data it is Cronbach's alpha."""
-    ease, size = right.sum(0) / np.maximum(seen.sum(0), 1), group.max() + 1
+    share = weight.astype(np.float32)
+    ease, size = share @ right / np.maximum(share @ seen, 1e-9), group.max() + 1
     sums = np.zeros((3, len(seen), size + 1))
     for j, row in enumerate(seen):
         lead = row * (right[j] - ease)
         sums[:, j, :size] = [np.bincount(group, x) for x in (row, lead, lead**2)]
     sums[..., size] = sums.sum(2)
-    used, n = sums[0] > 1, np.maximum(sums[0], 2)
-    mean, llms = sums[1] / n, np.maximum(used.sum(0), 1)
+    used, n = weight[:, None] * (sums[0] > 1), np.maximum(sums[0], 2)
+    mean, llms = sums[1] / n, np.maximum(used.sum(0), 1e-9)
     noise = (used * (sums[2] / n - mean**2) / (n - 1)).sum(0) / llms
     spread = (used * (mean - (used * mean).sum(0) / llms) ** 2).sum(0) / llms
-    alpha = np.where(llms >= 3, np.clip(1 - noise / np.maximum(spread, 1e-12), 0, 1), np.nan)
-    alpha = np.where(spread > 1e-12, alpha, 0 * alpha)
+    alpha = np.where(spread > 1e-12, np.clip(1 - noise / np.maximum(spread, 1e-12), 0, 1), 0)
+    alpha = np.where(np.count_nonzero(used, 0) >= 3, alpha, np.nan)
     return alpha[:size], float(alpha[size])
 
 
-def _range(curve: pd.DataFrame, theta: np.ndarray) -> tuple[tuple[float, float] | None, str]:
+def _range(
+    curve: pd.DataFrame, theta: np.ndarray, variance: float
+) -> tuple[tuple[float, float] | None, str]:
     grid = np.linspace(theta.min(), theta.max(), 401)
     total = np.maximum(np.interp(grid, curve["theta"], curve["total"]), 1e-9)
-    peak, well = int(total.argmax()), total * theta.var() >= WELL
+    peak, well = int(total.argmax()), total * variance >= limit.WELL_MEASURED
     best = f"It is most precise at θ = {grid[peak]:+.1f}"
     if (ratio := np.sqrt(total[peak] / total[-1])) >= 1.2:
         best += f"; for the best LLM its error is {ratio:.1f} times as large"
@@ -157,23 +159,23 @@ def _range(curve: pd.DataFrame, theta: np.ndarray) -> tuple[tuple[float, float] 
 
 def dimension_grade(share: float) -> int:
     """0 if one ability is enough, 1 if it is a fair summary, and 2 if it is not."""
-    return int(share >= _MINOR) + int(share >= _MAJOR)
+    return int(share >= limit.MINOR_DIMENSION) + int(share >= limit.MAJOR_DIMENSION)
 
 
 def _second_dimension(fit: Fit, found: Survey, results: Breakdown) -> tuple[float, str]:
     """Parallel analysis of the residuals, with random signs for the null."""
-    n = len(found.panel)
+    n, root = len(found.panel), np.sqrt(fit.weights[found.panel])
     if n < _MIN_LLMS:
         return np.nan, f"With under {_MIN_LLMS} LLMs, a second dimension cannot be told from noise."
     # Fitting an item removes a level and a trend in θ, so take them from the null too. Leave out
     # the diagonal, or one noisy LLM would pass for a dimension.
-    basis = np.linalg.qr(np.column_stack([np.ones(n), fit.theta[found.panel]]))[0]
+    basis = np.linalg.qr(np.column_stack([root, root * fit.theta[found.panel]]))[0]
     rest = np.eye(n) - basis @ basis.T
     values, vectors = np.linalg.eigh(rest @ found.residual_products @ rest * (1 - np.eye(n)))
     largest, null = values[:, -1] / max(found.explained, 1e-9) * (1, n / (n - 2))
-    factor, doubt = float(max(largest - null, 0)), 3 * null * n ** (-2 / 3)  # Tracy–Widom's scale
-    if doubt > max(factor, _MINOR):
-        if results.interaction < _MINOR:
+    factor, noise = float(max(largest - null, 0)), null * n ** (-2 / 3)  # Tracy–Widom's scale
+    if limit.CLEAR_ERRORS * noise > max(factor, limit.MINOR_DIMENSION):
+        if results.interaction < limit.MINOR_DIMENSION:
             return np.nan, "There are too few answers to tell a second dimension from noise."
         factor = 0.0
     share = max(factor, results.interaction)
@@ -182,13 +184,13 @@ def _second_dimension(fit: Fit, found: Survey, results: Breakdown) -> tuple[floa
         f"One ability {verdict}: the strongest pattern that θ leaves over has {share:.0%} of the "
         "variance that θ explains."
     )
-    if share < _MINOR:
+    if share < limit.MINOR_DIMENSION:
         return share, text
-    if results.interaction >= max(_MINOR, factor / 2):
+    if results.interaction >= max(limit.MINOR_DIMENSION, factor / 2):
         has_offsets = getattr(fit.model, "offsets", None) is not None
         advice = "" if has_offsets else " --abilities benchmark fits one ability for each."
         return share, f"{text} Accuracy differs between benchmarks.{advice}"
-    loading, names = vectors[0, :, -1], fit.responses.models[found.panel]
+    loading, names = vectors[0, :, -1] / root, fit.responses.models[found.panel]
     ends = sorted((str(names[loading.argmax()]), str(names[loading.argmin()])))
     return share, (
         f"{text} It sets {ends[0]} furthest from {ends[1]}, and may be a second skill, a family of "

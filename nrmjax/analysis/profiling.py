@@ -4,19 +4,23 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from nrmjax.analysis import thresholds as limit
 from nrmjax.analysis.breakdown import Breakdown, breakdown
 from nrmjax.analysis.survey import Survey, check_fit, survey
+from nrmjax.analysis.votes import optionless
 from nrmjax.data.responses import LETTERS
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.fit import NOT_CONVERGED, Fit
 
-_LEAN, _SHARP = 1.25, 1.15  # ratios worth a word
 _LEVELS = 200
 _NEIGHBOURS, _MIN_EACH = 10, 10
 
 
 def profiles(fit: Fit) -> pd.DataFrame:
     """One row per LLM, best first. `summary` says the rest in words.
+
+    `weight` is its share of a vote among its relatives, `family` names the strongest of its
+    close relatives, and `relatives` lists the nearest, as in `Fit.relatives`.
 
     `sharpness` is s. `fallback_share` is the mean gate over the LLM's answers. `bias_A`, … are the
     log-odds that each position gains with this LLM, through δ and ρ; `favours` and `avoids` name
@@ -46,12 +50,16 @@ def profile_table(
     lean, moved = _position_lean(fit, values, sharpness, found)
     disorder, peers, aberrant = person_fit(fit, found)
 
+    kin = fit.relatives().set_index("model").loc[data.models]
+    habits = {} if optionless(data).all() else values  # they are habits among options
+
     words: list[dict[str, str]] = []
     for j in range(data.n_llms):
         said = {
-            "Sharpness": "sharpness" in values and _sharpness(sharpness[j] / typical),
-            "Position bias": lean is not None and _position(lean[j], moved[j]),
-            "Fallback": nominal and _fallback(found.fallback_share[j], "fallback" in values),
+            "Relatives": _relatives(kin["relatives"].iloc[j], fit.weights[j]),
+            "Sharpness": "sharpness" in habits and _sharpness(sharpness[j] / typical),
+            "Position bias": habits and lean is not None and _position(lean[j], moved[j]),
+            "Fallback": "fallback" in habits and _fallback(found.fallback_share[j]),
             "Person fit": _person(disorder[j], peers[j], aberrant[j]),
             "Benchmarks": np.count_nonzero(results.count[j]) > 1 and _surprises(results, j),
         }
@@ -60,6 +68,7 @@ def profile_table(
     columns = {
         "model": data.models,
         "theta": fit.theta,
+        **{name: kin[name].to_numpy() for name in ("weight", "family", "relatives")},
         "sharpness": sharpness if nominal else np.nan,
         "fallback_share": found.fallback_share if nominal else np.nan,
         **({} if lean is None else {f"bias_{LETTERS[k]}": x for k, x in enumerate(lean.T)}),
@@ -80,13 +89,15 @@ def person_fit(fit: Fit, found: Survey) -> tuple[np.ndarray, np.ndarray, np.ndar
     The usual likelihood index cannot serve here: fitting an LLM's sharpness sets it to zero.
     """
     data, theta = fit.responses, fit.theta
-    right = data.correct
-    total, count = right.sum(0), found.seen.sum(0)
+    right, weight = data.correct, fit.weights
+    total, size = (np.einsum("j,ji->i", weight, cells) for cells in (right, found.seen))
+    count = found.seen.sum(0)
     disorder, error = np.full((2, data.n_llms), np.nan)
     for j in range(data.n_llms):
         items = np.flatnonzero(found.seen[j] & (count > 1))
         mine = right[j, items]
-        ease = ((total[items] - mine) * _LEVELS // (count[items] - 1)).astype(int)
+        ease = (total[items] - weight[j] * mine) / (size[items] - weight[j])
+        ease = (ease * _LEVELS).round().astype(int)
         both = np.bincount(2 * ease + mine, minlength=2 * _LEVELS + 2).reshape(-1, 2)
         (misses, hits), sizes = both.T, both.sum(0)
         if sizes.min() >= _MIN_EACH:
@@ -104,14 +115,15 @@ def person_fit(fit: Fit, found: Survey) -> tuple[np.ndarray, np.ndarray, np.ndar
     some = known[:: 1 + len(known) // 500]
     run, rise = (np.subtract.outer(x[some], x[some]) for x in (theta, np.log(disorder + 0.01)))
     slope = np.median(rise[run > 0] / run[run > 0]) if (run > 0).any() else 0
-    size = min(max(_NEIGHBOURS, len(known) // 10), len(known) - 1)
+    n_peers = min(max(_NEIGHBOURS, len(known) // 10), len(known) - 1)
     for j in known:
         others = known[known != j]
-        near = others[np.argpartition(np.abs(theta[others] - theta[j]), size - 1)[:size]]
+        near = others[np.argpartition(np.abs(theta[others] - theta[j]), n_peers - 1)[:n_peers]]
         peers[j] = min(np.median(disorder[near] * np.exp(slope * (theta[j] - theta[near]))), 0.5)
     excess = disorder - peers
     spread = 1.4826 * np.median(np.abs(excess[known]))
-    return disorder, peers, excess > np.maximum(3 * np.maximum(spread, error), 0.05)
+    least = np.maximum(limit.CLEAR_ERRORS * np.maximum(spread, error), limit.ABERRANT_EXCESS)
+    return disorder, peers, excess > least
 
 
 def _position_lean(
@@ -129,17 +141,24 @@ def _position_lean(
     lean = lean - (weight * lean).sum(1, keepdims=True) / weight.sum(1, keepdims=True)
     vectors = fit.responses.has_probs.sum(1) / np.maximum(found.seen.sum(1), 1)
     worth = 1 + vectors * ((fit.prior.probability_weight if fit.prior else 1) - 1)
-    certain = np.abs(lean) * np.sqrt(information * worth[:, None]) > 3
+    certain = np.abs(lean) * np.sqrt(information * worth[:, None]) > limit.CLEAR_ERRORS
     moved = information * -np.expm1(-np.abs(lean)) / np.maximum(found.seen.sum(1), 1)[:, None]
-    clear = certain & (np.abs(lean) > np.log(_LEAN)) & (moved > 0.01)
+    clear = certain & (np.abs(lean) > np.log(limit.LEAN_ODDS)) & (moved > limit.LEAN_SHARE)
     return np.where(information > 0, lean, np.nan), clear * np.sign(lean) * moved
+
+
+def _relatives(names: str, weight: float) -> str:
+    return names and (
+        f"Its mistakes correlate with those of {names.replace('; ', ', ')}. Relatives share one "
+        f"vote on the items, and its own counts {weight:.2f}."
+    )
 
 
 def _sharpness(ratio: float) -> str:
     size = f"Its sharpness is {ratio:.2f} times the median LLM's"
-    if ratio > _SHARP:
+    if ratio > limit.SHARP_RATIO:
         return f"{size}: it commits harder to the option that it favours."
-    if ratio < 1 / _SHARP:
+    if ratio < 1 / limit.SHARP_RATIO:
         return f"{size}: it hedges, or strays from the option that its ability points to."
     return f"{size}, which is usual."
 
@@ -156,9 +175,7 @@ def _position(lean: np.ndarray, marked: np.ndarray) -> str:
     return f"Whatever the options say, it {' and '.join(parts)}."
 
 
-def _fallback(share: float, gate: bool) -> str:
-    if not gate:
-        return "This fit has no fallback: its gate is shut."
+def _fallback(share: float) -> str:
     return (
         f"On average {share:.0%} of an answer comes from habit and not from the question, more so "
         "on items that are too hard for it."

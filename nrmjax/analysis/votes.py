@@ -10,6 +10,8 @@ from nrmjax.data.responses import Responses
 from nrmjax.models.observation import ObservationRule
 
 _BLOCK_ENTRIES = 2**19
+_MAX_GROUPS, _GROUP_SIZE = 7, 5
+_KEYS_BY_CHANCE = 10  # so many real items in a row may all be keyed A
 
 
 class Votes(NamedTuple):
@@ -47,14 +49,62 @@ def at_key(
     return np.einsum("kji,ki->ji", values, is_key[:, 0].astype(np.float32))
 
 
+class GroupVotes(NamedTuple):
+    """The weighted answers of groups of LLMs of like ability, weakest first."""
+
+    theta: Float[np.ndarray, " groups"]
+    placed: Float32[np.ndarray, "options groups items"]
+    unplaced: Float32[np.ndarray, "groups items"]
+
+    @classmethod
+    def of(
+        cls, data: Responses, theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
+    ) -> "GroupVotes":
+        count = int(np.clip(weight.sum() // _GROUP_SIZE, 2, _MAX_GROUPS))
+        groups = ability_groups(theta, weight, count)
+        placed = np.zeros((data.n_options.max(), count, data.n_items), np.float32)
+        unplaced = np.zeros_like(placed[0])
+        for items, width in item_blocks(data, depth=data.n_llms):
+            totals = cast_votes(data, ObservationRule(), items).totals(groups)
+            placed[:width, :, items], unplaced[:, items] = totals.placed, totals.unplaced
+        return cls(groups @ theta / np.maximum(groups.sum(1), 1e-9), placed, unplaced)
+
+    @property
+    def size(self) -> Float32[np.ndarray, "groups items"]:
+        return self.placed.sum(0) + self.unplaced
+
+    def shares(self, key: Int[np.ndarray, " items"]) -> Float32[np.ndarray, "options groups items"]:
+        """The share of each group's answers on each option; NaN where that was not seen."""
+        is_key = np.arange(len(self.placed))[:, None, None] == key
+        known = (self.size > 0) & (is_key | (self.unplaced == 0))
+        return self.placed / np.where(known, self.size, np.float32(np.nan))
+
+
 def ability_groups(
-    theta: Float[np.ndarray, " llms"], active: Bool[np.ndarray, " llms"], count: int
+    theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"], count: int
 ) -> Float32[np.ndarray, "groups llms"]:
-    """Which of `count` equal groups each active LLM is in, weakest first."""
-    order = np.flatnonzero(active)[np.argsort(theta[active], kind="stable")]
+    """Each LLM's weight, in one of `count` groups of about equal weight, weakest first."""
+    order = np.flatnonzero(weight)[np.argsort(theta[weight > 0], kind="stable")]
+    place = (weight[order].cumsum() - weight[order] / 2) / max(weight.sum(), 1e-9)
     groups = np.zeros((count, len(theta)), np.float32)
-    groups[np.arange(len(order)) * count // max(len(order), 1), order] = 1
+    groups[(place * count).astype(int), order] = weight[order]
     return groups
+
+
+def spread_of(
+    values: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
+) -> tuple[float, float]:
+    """The weighted mean and standard deviation."""
+    mean = np.average(values, weights=weight)
+    return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=weight)))
+
+
+def optionless(data: Responses) -> Bool[np.ndarray, " items"]:
+    """Scored items, and benchmarks stored as they are: choices of two, the key always first."""
+    group = np.unique(data.benchmark, return_inverse=True)[1]
+    other = (data.n_options != 2) | (data.key != 0) | data.has_probs.any(0)
+    bare = (np.bincount(group, other) == 0) & (np.bincount(group) > _KEYS_BY_CHANCE)
+    return data.scored | bare[group]
 
 
 def item_blocks(
@@ -78,4 +128,7 @@ def cast_votes(data: Responses, rule: ObservationRule, items: Int[np.ndarray, " 
         placed = np.moveaxis(data.probs.take(items, 1)[:, :, :width], -1, 0).copy()
         if (plain := np.isnan(placed[0])).any():
             np.copyto(placed, choice == option, where=plain)
+    if data.partial is not None and width == 2:
+        partial = data.partial.take(items, 1)
+        np.copyto(placed, [partial, 1 - partial], where=~np.isnan(partial))
     return Votes(placed, rule.wrong(choice).astype(np.float32), option == data.key[items])

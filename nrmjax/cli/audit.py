@@ -1,5 +1,5 @@
 """Find wrong keys and other broken items, in responses or a saved fit. Writes the items, most
-suspect first. Fill in the decision column and give the file to `nrmjax fit --corrections`."""
+suspect first. Fill in the decision column and give the file back with --corrections."""
 
 import argparse
 import warnings
@@ -15,8 +15,7 @@ from nrmjax.data.errors import InputError, NrmjaxWarning
 from nrmjax.data.files import write_csv
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from nrmjax.analysis.auditing.items import Audit
     from nrmjax.data.responses import Responses
 
 _SHOWN = 10
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         refuse_reading_flags(args)
     data = None if saved else read_inputs(args)
     start_jax()
-    from nrmjax.analysis.auditing.items import audit
+    from nrmjax.analysis.auditing.items import examine
     from nrmjax.analysis.measurement import reliability
     from nrmjax.results.fit import load
     from nrmjax.workflows.fitting import fit
@@ -54,18 +53,19 @@ def run(args: argparse.Namespace) -> None:
     else:
         earlier = _earlier_decisions(output, data)
         result = fit(data)
-    table = audit(result)
-    table["decision"] = [earlier.get(i, "") for i in table.index]
-    write_csv(table, output)
+    result.warn_if_unconverged()
+    found = examine(result)
+    decisions = [earlier.get(i, "") for i in found.table.index]
+    write_csv(found.with_text().assign(decision=decisions), output)
     console.say(result.headline() + "\n")
-    _print_summary(table)
+    _print_summary(found)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NrmjaxWarning)  # `audit` has said it already
+        warnings.simplefilter("ignore", NrmjaxWarning)  # said above
         console.say(f"\n{reliability(result)}")
     kept = f", with the {len(earlier):,} decisions that it held" if earlier else ""
     console.note(
-        f"Wrote {output}{kept}. Mark its decision column (keep, drop or a letter), then run "
-        "`nrmjax fit` with --corrections."
+        f"Wrote {output}{kept}. Mark its decision column (keep, drop, a letter, or 'A or C'), then "
+        "give it to any command as --corrections."
     )
 
 
@@ -90,21 +90,24 @@ def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
     return found
 
 
-def _print_summary(table: "pd.DataFrame") -> None:
-    from nrmjax.analysis.auditing.items import FLAGS
-
-    counts = [int(table["flags"].str.contains(name, regex=False).sum()) for name in FLAGS]
+def _print_summary(found: "Audit") -> None:
+    table = found.table
+    faults = {each.flag: len(each.reasons) for each in found.findings if each.fault}
     console.table(
         {
-            "flag": FLAGS,
-            "items": [f"{n:,}" for n in counts],
-            "share": [f"{n / len(table):.1%}" for n in counts],
+            "flag": list(faults),
+            "items": [f"{n:,}" for n in faults.values()],
+            "share": [f"{n / len(table):.1%}" for n in faults.values()],
         },
         left=("flag",),
     )
+    console.say("\nThe file's other flags describe an item, and are at most weak signs of a fault.")
+    if found.caution:
+        console.say(f"\n{found.caution}")
+    if not (keyed := found.evidence.keyed).all():
+        console.say(f"\n{(~keyed).sum():,} items are only scored, and have no key to doubt.")
     rows = table.loc[table["miskey_score"] > 0].head(_SHOWN).to_dict("records")
     if not rows:
-        console.say("\nOn every item, a strong LLM prefers the key.")
         return
     console.say("\nMost suspect. Read them before changing a key: a hard item can look the same.\n")
     console.table(

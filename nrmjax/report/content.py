@@ -8,38 +8,42 @@ import numpy as np
 import pandas as pd
 
 import nrmjax
-from nrmjax.analysis.auditing.duplicates import item_text
-from nrmjax.analysis.auditing.items import FLAGS, audit_table, shortened
-from nrmjax.analysis.auditing.miskeys import blind_curves
+from nrmjax.analysis import thresholds as limit
+from nrmjax.analysis.auditing.items import SUSPECT, Audit, examine
 from nrmjax.analysis.breakdown import Breakdown, breakdown
 from nrmjax.analysis.measurement import Reliability, assess, dimension_grade, nominal_model
 from nrmjax.analysis.profiling import profile_table
 from nrmjax.analysis.survey import Survey, survey
-from nrmjax.data.responses import LETTERS, UNPARSED, WRONG
+from nrmjax.data.responses import UNPARSED, WRONG
 from nrmjax.models.llm_nrm import LLMNRM
+from nrmjax.report.explorer import item_content
+from nrmjax.report.pairs import pair_content
 from nrmjax.results.fit import NOT_CONVERGED, Fit
-from nrmjax.results.ranks import Z95
 
-MAX_ITEMS, MAX_BENCHMARKS = 100_000, 200
-_SETTINGS = ("model", "recipe", "unparsed", "tolerance", "steps", "loss", "corrections", "version")
+MAX_BENCHMARKS = 200
+_SETTINGS = ("model", "recipe", "tether", "unparsed", "tolerance", "steps", "loss", "corrections")
 _BOARD = ("rank", "rank_low", "rank_high", "theta", "theta_low", "theta_high", "accuracy")
 _BOARD += ("expected_accuracy", "n_items", "n_unparsed")
+_GATE = {
+    True: "open: on items too hard for it, an LLM may fall back on favourite positions",
+    False: "shut: the fit has no fallback on favourite positions",
+}
 
 
 def content(fit: Fit, *, public: bool) -> dict[str, Any]:
-    data, found = fit.responses, survey(fit)
+    data, found, audit = fit.responses, survey(fit), examine(fit)
     order = pd.Index(data.models).get_indexer(fit.standings["model"].to_numpy())
-    results, curves = breakdown(fit, found), blind_curves(data, fit.theta)
-    model = nominal_model(fit, curves)
+    results, model = breakdown(fit, found), nominal_model(fit, audit.evidence.curves)
     bank = assess(fit, found, results, model)
-    table = audit_table(fit, data, fit.theta, curves, found)
-    flagged = {name: table["flags"].str.contains(name, regex=False).to_numpy() for name in FLAGS}
     return {
-        "headline": fit.headline(),
         "converged": bool(fit.converged),
         "refitted": model is not fit.model,
         "n_items": data.n_items,
+        "n_keyed": int(audit.evidence.keyed.sum()),
+        "effective_size": fit.effective_size,
+        "few_answers": limit.FEW_FOR_A_CELL,
         "llms": _llms(fit, found, results, order),
+        "pairs": pair_content(fit, order, public=public),
         "abilities": _abilities(fit, order),
         "bank": {
             "reliability": _finite(bank.reliability),
@@ -49,11 +53,15 @@ def content(fit: Fit, *, public: bool) -> dict[str, Any]:
             "findings": bank.findings,
             **{name: values.to_numpy() for name, values in bank.information.items()},
         },
-        "benchmarks": _benchmarks(results, bank, order, table.index.to_numpy(), flagged),
-        "flags": {name: int(which.sum()) for name, which in flagged.items()},
-        "items": None if public else _items(fit, found, results, model, table, flagged),
+        "benchmarks": _benchmarks(results, bank, order, audit),
+        "flags": [
+            {"name": flag, "fault": fault, "count": len(reasons)}
+            for flag, fault, reasons in audit.findings
+        ],
+        "weak_fleet": audit.caution,
+        "items": None if public else item_content(audit, results.group),
         "notes": _notes(fit, public),
-        "coverage": _coverage(fit),
+        "coverage": _coverage(fit, audit),
         "settings": _settings(fit),
         "version": nrmjax.__version__,
     }
@@ -77,20 +85,9 @@ def _llms(fit: Fit, found: Survey, results: Breakdown, order: np.ndarray) -> dic
         "words": [words[j] for j in order],
         "bias": bias,
         "leans": ((table["favours"] != "") | (table["avoids"] != "")).to_numpy()[order],
-        "tied": _ties(fit, order),
+        "weight": fit.weights[order],
+        "family": fit.kinship.family[order],
     }
-
-
-def _ties(fit: Fit, order: np.ndarray) -> np.ndarray | None:
-    """One row of bits per LLM: the others that a paired test cannot tell from it."""
-    if (covariance := fit.theta_covariance) is None:
-        return None
-    theta, variance = fit.theta[order], np.diag(covariance)[order]
-    rows = []
-    for at, j in enumerate(order):
-        error = np.sqrt(np.maximum(variance + variance[at] - 2 * covariance[j, order], 0))
-        rows.append(np.packbits(np.abs(theta - theta[at]) <= Z95 * error + 1e-4))
-    return np.stack(rows)
 
 
 def _abilities(fit: Any, order: np.ndarray) -> dict[str, Any] | None:
@@ -110,61 +107,20 @@ def _abilities(fit: Any, order: np.ndarray) -> dict[str, Any] | None:
 
 
 def _benchmarks(
-    results: Breakdown,
-    bank: Reliability,
-    order: np.ndarray,
-    items: np.ndarray,
-    flagged: dict[str, np.ndarray],
+    results: Breakdown, bank: Reliability, order: np.ndarray, audit: Audit
 ) -> dict[str, Any]:
     table, size = bank.benchmarks, len(results.benchmarks)
     shown = np.sort(np.argsort(-table["n_items"].to_numpy(), kind="stable")[:MAX_BENCHMARKS])
     cells = ("count", "accuracy", "predicted", "z", "surprise")
+    flagged = {finding.flag: results.group[list(finding.reasons)] for finding in audit.findings}
     return {
         "name": results.benchmarks.tolist(),
         **{name: table[name].to_numpy() for name in ("n_items", "accuracy", "reliability")},
-        "suspect": np.bincount(results.group[items], flagged["suspect key"], size),
-        "saturated": np.bincount(results.group[items], flagged["saturated"], size),
+        "keyed": np.bincount(results.group, audit.evidence.keyed),
+        "suspect": np.bincount(flagged[SUSPECT], minlength=size),
+        "saturated": np.bincount(flagged["saturated"], minlength=size),
         "shown": shown,
         "cells": {name: getattr(results, name)[np.ix_(order, shown)] for name in cells},
-    }
-
-
-def _items(
-    fit: Fit,
-    found: Survey,
-    results: Breakdown,
-    model: LLMNRM,
-    table: pd.DataFrame,
-    flagged: dict[str, np.ndarray],
-) -> dict[str, Any]:
-    """The explorer's items, most suspect first. Values per option are laid end to end."""
-    data, table = fit.responses, table.iloc[:MAX_ITEMS]
-    items = table.index.to_numpy()
-    exists = np.arange(data.n_options.max()) < data.n_options[items, None]
-    shares = found.shares(data.key)[:, :, items].transpose(2, 0, 1)[exists]
-    codes, reasons = pd.factorize(table["reason"])
-    texts = [item_text(data, i) for i in items] if data.item_info else []
-    own = model is fit.model
-    return {
-        "name": table["item"].tolist(),
-        "benchmark": results.group[items],
-        "n_options": data.n_options[items].astype(np.uint8),
-        "key": data.key[items].astype(np.uint8),
-        "suggested": pd.Index(list(LETTERS)).get_indexer(table["suggested_key"].to_numpy()),
-        "score": table["miskey_score"].to_numpy(),
-        "accuracy": table["accuracy"].to_numpy(),
-        "n_llms": table["n_llms"].to_numpy(),
-        "difficulty": np.asarray(model.difficulty())[items] if own else None,
-        "discrimination": np.asarray(model.discrimination())[items] if own else None,
-        "flags": np.packbits(np.stack(list(flagged.values()), 1)[:MAX_ITEMS], 1, "little"),
-        "reason": codes,
-        "reasons": reasons.tolist(),
-        "slopes": np.asarray(model.slopes)[items][exists],
-        "intercepts": np.asarray(model.intercepts)[items][exists],
-        "group_theta": found.group_theta,
-        "observed": np.nan_to_num(250 * shares, nan=255).round().astype(np.uint8),
-        "question": [shortened(question) for question, _ in texts],
-        "options": [[shortened(text) for text in options] for _, options in texts],
     }
 
 
@@ -182,7 +138,7 @@ def _notes(fit: Fit, public: bool) -> list[str]:
     ]
 
 
-def _coverage(fit: Fit) -> dict[str, str]:
+def _coverage(fit: Fit, audit: Audit) -> dict[str, str]:
     data = fit.responses
     answered, vectors = int(data.answered.sum()), int(data.has_probs.sum())
     graded, unparsed = (int((data.choice == code).sum()) for code in (WRONG, UNPARSED))
@@ -193,19 +149,23 @@ def _coverage(fit: Fit) -> dict[str, str]:
         "Unparsed": unparsed,
         "Never asked": data.choice.size - answered - unparsed,
     }
-    low, high = data.n_options.min(), data.n_options.max()
+    widths = np.unique(data.n_options[keyed := audit.evidence.keyed]).tolist()
+    kinds = {
+        "Options": " to ".join(map(str, sorted({*widths[:1], *widths[-1:]}))),
+        "Scored, without options": "" if keyed.all() else f"{(~keyed).sum():,} items",
+    }
     return {
         "Cells": f"{data.n_llms:,} LLMs × {data.n_items:,} items",
         **{name: f"{n:,} ({n / data.choice.size:.1%})" for name, n in counts.items() if n},
-        "Options": f"{low}" if low == high else f"{low} to {high}",
+        **{name: text for name, text in kinds.items() if text},
     }
 
 
 def _settings(fit: Fit) -> dict[str, str]:
     values = {"converged": "yes" if fit.converged else "NO"}
-    values |= {name: fit.settings[name] for name in _SETTINGS if name in fit.settings}
+    values |= {name: fit.settings[name] for name in (*_SETTINGS, "version") if name in fit.settings}
     if isinstance(fit.model, LLMNRM):
-        values["gate"] = "open" if fit.model.switches.gate else "shut"
+        values["gate"] = _GATE[fit.model.switches.gate]
     if anchor := fit.settings.get("anchor"):
         values["scale"] = anchor["summary"]
     if dataclasses.is_dataclass(fit.prior):

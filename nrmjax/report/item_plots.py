@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
 
 from nrmjax.analysis.measurement import ability_grid, information_curve, nominal_model
-from nrmjax.analysis.survey import check_fit, survey
+from nrmjax.analysis.survey import check_fit
+from nrmjax.analysis.votes import GroupVotes, optionless
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import LETTERS, Responses
+from nrmjax.models.equations import option_curves
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.report import axes as common
 from nrmjax.report.axes import BLUE, ENDS, GREY, WARM
@@ -70,11 +71,12 @@ def plot_item(
         draws = np.array([[np.asarray(model.slopes)[i], np.asarray(model.intercepts)[i]]])
     else:
         draws = common.item_draws(fit, posterior, 400, i)
-    probs = softmax(draws[:, 0, :width, None] * grid + draws[:, 1, :width, None], axis=1)
-    found, ax = survey(fit), common.axes(ax)
-    observed = found.shares(data.key)[..., i]
-    for k in range(width):
-        colour, dash, marker, label = BLUE, "-", "o", f"{LETTERS[k]} (key)"
+    probs = option_curves(draws[:, 0], draws[:, 1], np.array([width]), grid).transpose(1, 2, 0)
+    found = GroupVotes.of(data.subset(items=[i]), fit.theta, fit.weights * data.answered.any(1))
+    observed, ax = found.shares(data.key[[i]])[..., 0], common.axes(ax)
+    scored = optionless(data)[i]
+    for k in [key] if scored else range(width):
+        colour, dash, marker, label = BLUE, "-", "o", "right" if scored else f"{LETTERS[k]} (key)"
         if k != key:
             styles, n = (_DISTRACTORS, _DASHES, _MARKERS), k - (k > key)
             colour, dash, marker = (cycle[n % len(cycle)] for cycle in styles)
@@ -83,7 +85,7 @@ def plot_item(
         style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 5}
         ax.plot(grid, probs[:, k].mean(0), dash, linewidth=size, markevery=[], label=label, **style)
         apart = 0.03 * np.ptp(grid) * ((k + 0.5) / width - 0.5)  # so that equal shares both show
-        ax.plot(found.group_theta + apart, observed[k], linestyle="", clip_on=False, **style)
+        ax.plot(found.theta + apart, observed[k], linestyle="", clip_on=False, **style)
         if posterior is not None:
             band = np.quantile(probs[:, k], ENDS, 0)
             ax.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)

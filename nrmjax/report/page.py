@@ -18,7 +18,12 @@ from nrmjax.report.content import content
 from nrmjax.results.display import leaderboard_html
 from nrmjax.results.fit import Fit
 
-_SCRIPTS = ("elements.js", "charts.js", "llms.js", "items.js", "page.js")
+# Joined in this order. Each script uses only those before it.
+_TOOLS = ("data", "format", "elements", "address", "csv", "table", "charts")
+_SECTIONS = ("summary", "profile", "leaderboard", "pair", "measurement", "benchmarks")
+_SECTIONS += ("item", "items")
+_SCRIPTS = (*(f"tools/{x}.js" for x in _TOOLS), *(f"sections/{x}.js" for x in _SECTIONS), "page.js")
+_WHOLE_TYPES = ("uint8", "int8", "uint16", "int32")
 _PLAIN_ROWS = 200
 _NAMED = 3
 
@@ -70,10 +75,14 @@ def _title(fit: Fit) -> str:
 
 
 def _asset(name: str) -> str:
-    return (resources.files("nrmjax.report") / "assets" / name).read_text("utf-8")
+    return (resources.files("nrmjax.report") / "assets").joinpath(name).read_text("utf-8")
 
 
 def _packed(values: np.ndarray) -> dict[str, Any]:
-    """An array as its bytes, which the page reads back as a flat typed array."""
-    kind = {"f": "<f4", "i": "<i4", "u": "<u1", "b": "<u1"}[values.dtype.kind]
-    return {"packed": kind[1], "bytes": base64.b64encode(values.astype(kind).tobytes()).decode()}
+    """An array as its bytes, in the smallest type that holds it. The page reads it back flat."""
+    whole = np.array_equal(values, values.round() if values.dtype.kind == "f" else values)
+    low, high = values.min(initial=0), values.max(initial=0)
+    kinds = (k for k in _WHOLE_TYPES if whole and np.iinfo(k).min <= low <= high <= np.iinfo(k).max)
+    kind = next(kinds, "float32")
+    raw = values.astype(np.dtype(kind).newbyteorder("<")).tobytes()
+    return {"packed": kind, "bytes": base64.b64encode(raw).decode()}

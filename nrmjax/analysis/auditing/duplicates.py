@@ -4,14 +4,12 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import log_softmax
 
-from nrmjax.analysis.auditing.miskeys import BlindCurves
+from nrmjax.analysis import thresholds as limit
+from nrmjax.analysis.auditing.evidence import Evidence
 from nrmjax.data.content import plain
 from nrmjax.data.responses import Responses
-
-_MARGIN = 10.0  # nats beyond the number of pairs; LLMs of one family do not answer independently
+from nrmjax.models.equations import option_curves
 
 
 def item_text(data: Responses, i: int) -> tuple[str, list[str]]:
@@ -21,10 +19,9 @@ def item_text(data: Responses, i: int) -> tuple[str, list[str]]:
     return str(question or ""), [str(text) for text in options] if whole else []
 
 
-def duplicates(
-    data: Responses, theta: Float[np.ndarray, " llms"], curves: BlindCurves
-) -> dict[int, str]:
+def duplicates(seen: Evidence) -> dict[int, str]:
     """The reason why each duplicated item is taken for one."""
+    data = seen.data
     known = [_content(data, i) for i in range(data.n_items)]
     reasons = {}
     for group in _groups((content, i) for i, content in enumerate(known) if content):
@@ -37,7 +34,7 @@ def duplicates(
     columns = np.ascontiguousarray(data.choice.T[unknown])
     for alike in _groups(zip(map(np.ndarray.tobytes, columns), unknown, strict=True)):
         for group in _groups((_vectors(data, i), i) for i in alike):
-            if _telling(data, theta, curves, group[0]):
+            if _telling(seen, group[0]):
                 differ = ", but the keys differ" if np.ptp(data.key[group]) else ""
                 for i in group:
                     reasons[i] = (
@@ -83,16 +80,19 @@ def _vectors(data: Responses, i: int) -> Hashable:
     return hash(data.probs[:, i].astype(np.float16).tobytes())
 
 
-def _telling(data: Responses, theta: np.ndarray, curves: BlindCurves, i: int) -> bool:
+def _telling(seen: Evidence, i: int) -> bool:
     """Whether two different items would hardly ever draw this item's answers."""
+    data, curves = seen.data, seen.curves
     if data.probs is not None:
         exact = slice(None) if data.n_samples is None else data.n_samples[:, i] == 0
         values = data.probs[exact, i]
-        if len(np.unique(values[(values > 0.001) & (values < 0.5)])) >= 12:
+        if len(np.unique(values[(values > 0.001) & (values < 0.5)])) >= limit.DUPLICATE_VALUES:
             return True
     picked = np.flatnonzero(data.choice[:, i] >= 0)
-    log_probs = log_softmax(theta[picked, None] * curves.slopes[i] + curves.intercepts[i], axis=1)
+    item = (x[[i]] for x in (curves.slopes, curves.intercepts, data.n_options))
+    probs = option_curves(*item, seen.theta[picked])[:, 0]
     chosen = data.choice[picked, i]
     # Agreeing on the commonest answer is weak evidence, however many do.
     rare = chosen != np.bincount(chosen, minlength=1).argmax()
-    return bool(-log_probs[rare, chosen[rare]].sum() > 2 * np.log(data.n_items) + _MARGIN)
+    surprise = -seen.weight[picked][rare] @ np.log(probs[rare, chosen[rare]])
+    return bool(surprise > 2 * np.log(data.n_items) + limit.DUPLICATE_NATS)

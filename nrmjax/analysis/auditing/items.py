@@ -1,27 +1,62 @@
 """`audit`: which items of a benchmark are broken."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from nrmjax.analysis.auditing import flags as item_flags
+from nrmjax.analysis import thresholds as limit
+from nrmjax.analysis.auditing import flags
 from nrmjax.analysis.auditing.duplicates import duplicates, item_text
-from nrmjax.analysis.auditing.miskeys import BlindCurves, blind_curves
-from nrmjax.analysis.survey import Survey, check_fit, survey
+from nrmjax.analysis.auditing.evidence import Evidence
+from nrmjax.analysis.survey import check_fit
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.results.fit import NOT_CONVERGED, Fit
 
-FLAGS = (
-    "suspect key",
-    "two defensible answers",
-    "duplicate",
-    "misfit",
-    "no discrimination",
-    "dead distractors",
-    "saturated",
-    "no answers",
+SUSPECT = "suspect key"
+# A flag, its check, and whether that points to a fault: by MMLU-Redux's labels, or as a plain fact.
+# The other checks only describe an item, and the summary and the report keep them apart.
+_CHECKS = (
+    (SUSPECT, flags.suspect_key, True),
+    ("two defensible answers", flags.repeated_key, True),
+    ("two defensible answers", flags.split_answers, False),
+    ("duplicate", duplicates, True),
+    ("misfit", flags.misfit, False),
+    ("no discrimination", flags.no_discrimination, False),
+    ("dead distractors", flags.dead_distractors, False),
+    ("saturated", flags.saturated, False),
+    ("no answers", flags.no_answers, True),
 )
 _MAX_TEXT = 4000
+
+
+class Finding(NamedTuple):
+    """The items that one check flags, with its reasons."""
+
+    flag: str
+    fault: bool
+    reasons: flags.Reasons
+
+
+class Audit(NamedTuple):
+    """`table` is what `audit` returns, less the items' text. `caution` may be empty."""
+
+    evidence: Evidence
+    findings: list[Finding]
+    table: pd.DataFrame
+    caution: str
+
+    def with_text(self) -> pd.DataFrame:
+        data = self.evidence.data
+        if not data.item_info.keys() & {"question", "options"}:
+            return self.table
+        texts = [item_text(data, i) for i in self.table.index]
+        lists = ("\n".join(map("{}. {}".format, LETTERS, options)) for _, options in texts)
+        return self.table.assign(
+            question=[shortened(question) for question, _ in texts],
+            options=[shortened(text) for text in lists],
+        )
 
 
 def audit(fit: Fit, data: Responses | None = None) -> pd.DataFrame:
@@ -31,64 +66,59 @@ def audit(fit: Fit, data: Responses | None = None) -> pd.DataFrame:
     `miskey_score` is its log-odds against the key, from a refit that ignores the key. Above 0,
     a strong LLM prefers the suggestion; below, the suggestion means little. `flags` names what
     looks wrong and `reason` says why. `decision` is empty, for you to fill in and give to
-    `correct`. See docs/audit.md for what a flag is worth.
+    `correct`. Scored items have no key, suggestion or score. A warning says if the fleet is too
+    weak for the bank. See docs/audit.md for what a flag is worth.
 
     Args:
         fit: Supplies the LLMs' abilities.
         data: The responses to audit; by default the fit's own. They may hold other items or keys,
-            answered by the fit's LLMs. Misfit is judged on the fit's own items alone.
+            answered by the fit's LLMs.
     """
     check_fit(fit)
     fit.warn_if_unconverged()
-    data, theta = _aligned(fit, fit.responses if data is None else data)
-    table = audit_table(fit, data, theta, blind_curves(data, theta), survey(fit))
-    if data.item_info.keys() & {"question", "options"}:
-        texts = [item_text(data, i) for i in table.index]
-        table["question"] = [shortened(question) for question, _ in texts]
-        table["options"] = [
-            shortened("\n".join(f"{LETTERS[k]}. {text}" for k, text in enumerate(options)))
-            for _, options in texts
-        ]
-    return table
+    found = examine(fit, data)
+    if found.caution:
+        warn(found.caution)
+    return found.with_text()
 
 
-def audit_table(
-    fit: Fit, data: Responses, theta: np.ndarray, curves: BlindCurves, found: Survey
-) -> pd.DataFrame:
-    seen = item_flags.Evidence.of(data, theta, curves)
-    checks = (
-        item_flags.suspect_key(seen),
-        item_flags.two_answers(seen),
-        duplicates(data, theta, curves),
-        _moved(item_flags.misfit(fit.responses, found), fit.responses, data),
-        item_flags.no_discrimination(seen),
-        item_flags.dead_distractors(seen),
-        item_flags.saturated(seen),
-        dict.fromkeys(np.flatnonzero(seen.count == 0).tolist(), "No LLM answered it."),
-    )
-    flags: list[list[str]] = [[] for _ in range(data.n_items)]
-    reasons: list[list[str]] = [[] for _ in range(data.n_items)]
-    for name, check in zip(FLAGS, checks, strict=True):
-        for i, reason in check.items():
-            flags[i].append(name)
-            reasons[i].append(reason)
+def examine(fit: Fit, data: Responses | None = None) -> Audit:
+    data, rows = _aligned(fit, fit.responses if data is None else data)
+    seen = Evidence.of(data, fit.theta[rows], fit.weights[rows])
+    findings = [Finding(flag, fault, check(seen)) for flag, check, fault in _CHECKS]
+    said: list[dict[str, str]] = [{} for _ in range(data.n_items)]
+    for finding in findings:
+        for i, reason in finding.reasons.items():
+            said[i].setdefault(finding.flag, reason)
     general = [] if fit.converged else [NOT_CONVERGED]
-    letters, (rival, score) = np.array(list(LETTERS)), curves.rivals(data.key)
+    letters, (rival, score) = np.array(list(LETTERS)), seen.rivals
     table = pd.DataFrame(
         {
             "item": data.items,
             "benchmark": data.benchmark,
-            "key": letters[data.key],
+            "key": np.where(seen.keyed, letters[data.key], ""),
             "suggested_key": np.where(seen.rival_known, letters[rival], ""),
-            "miskey_score": np.where(seen.count > 0, score.round(4), np.nan),
-            "flags": ["; ".join(names + general) for names in flags],
+            "miskey_score": score.round(4),
+            "flags": ["; ".join([*reasons, *general]) for reasons in said],
             "decision": "",
-            "reason": [" ".join(sentences) for sentences in reasons],
+            "reason": [" ".join(reasons.values()) for reasons in said],
             "n_llms": seen.count,
             "accuracy": (seen.right / np.where(seen.count > 0, seen.count, np.nan)).round(4),
         }
     )
-    return table.sort_values("miskey_score", ascending=False, kind="stable")
+    table = table.sort_values("miskey_score", ascending=False, kind="stable")
+    return Audit(seen, findings, table, _caution(seen))
+
+
+def _caution(seen: Evidence) -> str:
+    """A wrong key stands out only where strong LLMs nearly always find the right one."""
+    score = seen.rivals[1][seen.rival_known]
+    if not score.size or (missed := np.mean(score > 0)) < limit.WEAK_FLEET:
+        return ""
+    return (
+        "This fleet is too weak for the bank: a strong LLM prefers another option to the key on "
+        f"{missed:.0%} of the items, so most suspect keys will be hard items. Add stronger LLMs."
+    )
 
 
 def shortened(text: str) -> str:
@@ -99,7 +129,7 @@ def shortened(text: str) -> str:
 
 
 def _aligned(fit: Fit, data: Responses) -> tuple[Responses, np.ndarray]:
-    """The responses of the fit's LLMs, and their abilities."""
+    """The responses of the fit's LLMs, and their positions in the fit."""
     if not isinstance(data, Responses):
         raise InputError(f"Expected Responses, not {type(data).__name__}. Use nrmjax.read.")
     rows = pd.Index(fit.responses.models).get_indexer(data.models)
@@ -110,17 +140,4 @@ def _aligned(fit: Fit, data: Responses) -> tuple[Responses, np.ndarray]:
     if (rows < 0).any():
         warn(f"Left out of the audit, as the fit lacks them: {some(data.models[rows < 0])}.")
         data = data.subset(llms=rows >= 0)
-    return data, fit.theta[rows[rows >= 0]]
-
-
-def _moved(reasons: item_flags.Reasons, source: Responses, target: Responses) -> item_flags.Reasons:
-    """Reasons about the source's items, at the positions of the same items in the target."""
-    if source is target:
-        return reasons
-
-    def identity(data: Responses, i: int) -> tuple:
-        return data.benchmark[i], data.items[i], data.key[i], data.n_options[i]
-
-    known = {identity(source, i): reason for i, reason in reasons.items()}
-    places = ((i, identity(target, i)) for i in range(target.n_items))
-    return {i: known[name] for i, name in places if name in known}
+    return data, rows[rows >= 0]

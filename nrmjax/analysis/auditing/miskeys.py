@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nrmjax.analysis.votes import cast_votes, item_blocks
+from nrmjax.analysis.votes import cast_votes, item_blocks, spread_of
 from nrmjax.data.responses import Responses
 from nrmjax.models.observation import ObservationRule
 
@@ -47,19 +47,23 @@ class BlindCurves(NamedTuple):
         return logits.argmax(1), (logits.max(1) - stated).astype(float)
 
 
-def blind_curves(data: Responses, theta: Float[np.ndarray, " llms"]) -> BlindCurves:
+def blind_curves(
+    data: Responses, theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
+) -> BlindCurves:
     """Refit every item. A probability vector counts as one answer, shared among the options."""
-    active = theta[data.answered.any(1)] if data.answered.any() else theta
-    mean, sd = float(active.mean()), float(active.std()) or 1.0
+    weight = weight * data.answered.any(1) if data.answered.any() else weight
+    mean, sd = spread_of(theta, weight)
+    sd = sd if sd > 1e-9 else 1.0
     nodes, weights = _interpolation((theta - mean) / sd)
+    weights *= weight
     curves = np.zeros((2, data.n_items, data.n_options.max()), np.float32)
     curves[1] = -np.inf
     for items, width in item_blocks(data, depth=max(data.n_llms, 64)):
         votes = cast_votes(data, ObservationRule(), items).totals(weights).spread_like_the_rest()
-        votes += _PSEUDO_ANSWERS / width * weights.mean(1)[:, None]
+        votes += _PSEUDO_ANSWERS / width * weights.sum(1, keepdims=True) / weights.sum()
         curves[:, items, :width] = _newton(votes, nodes).transpose(0, 2, 1)
     slopes = curves[0] / sd
-    strong = min(float(active.max()), mean + _STRONGEST * sd)
+    strong = min(float(theta[weight > 0].max()), mean + _STRONGEST * sd)
     return BlindCurves(slopes, curves[1] - mean * slopes, strong)
 
 

@@ -47,7 +47,7 @@ def test_refit_is_the_mode_that_scipy_finds(seed, width):
         a, c = x.reshape(2, -1)
         return -(weights * log_softmax(theta[:, None] * a + c, 1)).sum() + 2 * a @ a + c @ c / 8
 
-    curves = blind_curves(data, theta)
+    curves = blind_curves(data, theta, np.ones(18))
     found = np.r_[curves.slopes[0], curves.intercepts[0]]
     np.testing.assert_allclose(found, minimize(loss, np.zeros(2 * width)).x, atol=5e-3)
 
@@ -55,8 +55,10 @@ def test_refit_is_the_mode_that_scipy_finds(seed, width):
 def test_the_score_ignores_the_key_and_the_scale(choice_fit):
     data, theta = choice_fit[1].responses, choice_fit[1].theta
     rekeyed = dataclasses.replace(data, key=(data.key + 1) % 4)
-    logits = blind_curves(data, theta).logits()
-    np.testing.assert_allclose(blind_curves(rekeyed, 3 * theta + 5).logits(), logits, atol=1e-3)
+    logits = blind_curves(data, theta, np.ones(14)).logits()
+    np.testing.assert_allclose(
+        blind_curves(rekeyed, 3 * theta + 5, np.ones(14)).logits(), logits, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["choice_fit", "probs_fit"])
@@ -118,6 +120,65 @@ def test_right_or_wrong_results_suggest_no_key():
     assert not table["flags"].str.contains("dead|two").any()
 
 
+@pytest.mark.parametrize("scored", [None, [True] * 60])
+def test_items_without_options_have_no_key_and_no_chance_level(scored):
+    right = bank(([-0.6, -0.2, 1.0, -0.2], [-1.5, -0.3, 1.5, -0.4])).responses.correct
+    data = nrmjax.Responses.from_arrays(choice=1 - right, key=[0] * 60, scored=scored)
+    table = nrmjax.audit(by_accuracy(data)).sort_index()
+    assert set(table["key"]) == set(table["suggested_key"]) == {""}
+    assert table["miskey_score"].isna().all() and table["flags"][0] == "no discrimination"
+    assert not table["reason"].str.contains("chance|key|pick").any()
+
+
+def test_partial_credit_counts_as_it_is():
+    credit = np.random.default_rng(0).random((12, 30))
+    data = nrmjax.Responses.from_arrays(
+        choice=credit < 0.5, partial=credit, key=[0] * 30, scored=[True] * 30
+    )
+    fit = by_accuracy(data)
+    np.testing.assert_allclose(
+        nrmjax.audit(fit).sort_index()["accuracy"], credit.mean(0), atol=1e-4
+    )
+    np.testing.assert_allclose(nrmjax.by_benchmark(fit)["accuracy"], credit.mean(1), atol=1e-5)
+
+
+def test_hard_items_are_not_suspect_and_a_weak_fleet_is_told_so():
+    wrong_key = [-0.3, -0.3, 1.0, -0.4], [-0.3, -0.3, 1.5, -0.4]
+    hard = [0, 0, 0, 0], [-1.2, 0, 0.8, 0]
+    table = nrmjax.audit(bank(*[wrong_key] * 6, *[hard] * 6)).sort_index()
+    assert (table["miskey_score"][:12] > 0).all()
+    assert np.flatnonzero(table["flags"].str.contains("suspect key")).tolist() == [*range(6)]
+    with pytest.warns(nrmjax.NrmjaxWarning, match="too weak for the bank.* 50% of the items"):
+        table = nrmjax.audit(bank(*[hard] * 30))
+    assert table["flags"].str.contains("suspect key").sum() <= 2
+
+
+def test_copies_that_share_a_vote_change_no_score(choice_fit):
+    data, theta = choice_fit[1].responses, choice_fit[1].theta
+    rows = np.r_[np.arange(14), [3] * 9]
+    copies = nrmjax.Responses.from_arrays(choice=data.choice[rows], key=data.key)
+    alone = blind_curves(data, theta, np.ones(14)).logits()
+    shared = blind_curves(copies, theta[rows], np.where(rows == 3, 0.1, 1)).logits()
+    np.testing.assert_allclose(shared, alone, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
+def test_relatives_are_named_and_hardly_move_the_audit_or_reliability(choice_fit):
+    fit, data = choice_fit[1], choice_fit[1].responses
+    weakest = fit.theta.argmin()
+    choice = data.choice[np.r_[np.arange(14), [weakest] * 10]]
+    crowded = nrmjax.fit(
+        nrmjax.Responses.from_arrays(choice=choice, key=data.key, benchmark=data.benchmark)
+    )
+    copy = nrmjax.profiles(crowded).set_index("model").loc["llm-20"]
+    assert copy["weight"] == pytest.approx(1 / 11, abs=0.01) and "(1.00)" in copy["relatives"]
+    before, after = (nrmjax.audit(x).sort_index()["miskey_score"] for x in (fit, crowded))
+    assert np.abs(after - before).mean() < 0.05
+    before, after = (nrmjax.reliability(x) for x in (fit, crowded))
+    assert after.reliability == pytest.approx(before.reliability, abs=0.005)
+    np.testing.assert_allclose(*(x.benchmarks["reliability"] for x in (before, after)), atol=0.005)
+
+
 def test_other_responses_are_matched_by_name(choice_fit):
     fit = choice_fit[1]
     data = fit.responses.subset(llms=slice(None, None, -1), items=slice(99, None, -1))
@@ -150,6 +211,9 @@ def test_known_wrong_keys_come_first(shared):
     table = nrmjax.audit(by_accuracy(load_archive(shared / "data" / "mmlu-redux.npz")))
     labels = pd.read_csv(shared / "data" / "mmlu-redux-labels.csv", index_col="item")["label"]
     assert (labels[table["item"][:50]] == "wrong_groundtruth").mean() > 0.4
+    wrong = (labels[table["item"]] == "wrong_groundtruth").to_numpy()
+    flagged = table["flags"].str.contains("suspect key").to_numpy()
+    assert wrong[flagged].mean() > 1 / 3 and flagged[wrong].mean() > 0.4
 
 
 def test_profiles_name_planted_habits():
