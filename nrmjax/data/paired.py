@@ -88,13 +88,15 @@ def _design_effect(
     members = members[np.argsort(clusters[members], kind="stable")]
     starts = np.unique(clusters[members], return_index=True)[1]
     credit, weight = credit[:, members], weight[:, members]
-    between, size = spread.copy(), n.copy()
+    between, size, largest = spread.copy(), n.copy(), np.ones_like(n)
     for j in range(len(credit)):
         both = weight[j] * weight
         gaps = both * (credit[j] - credit - difference[j, :, None])
         between[j] += (np.add.reduceat(gaps, starts, 1) ** 2).sum(1) - (gaps**2).sum(1)
-        size[j] += (np.add.reduceat(both, starts, 1) ** 2).sum(1) - both.sum(1)
+        shared = np.add.reduceat(both, starts, 1)
+        size[j] += (shared**2).sum(1) - both.sum(1)
+        largest[j] = shared.max(1, initial=1)
     size /= n
     units = n / size
     effect = (between * units / np.where(units > 4, units - 4, np.nan) + size) / (spread + 1)
-    return np.minimum(np.where(units > 4, np.maximum(effect, 1), np.inf), sizes.max())
+    return np.minimum(np.where(units > 4, np.maximum(effect, 1), np.inf), largest)

@@ -10,7 +10,7 @@ from nrmjax.data.paired import marks, paired_differences
 def by_hand(credit, seen, clusters, j, k):
     both = seen[j] & seen[k]
     d, unit = (credit[j] - credit[k])[both], clusters[both]
-    n, largest = len(d), np.bincount(clusters).max()
+    n, largest = len(d), np.bincount(unit).max()
     s = ((d - d.mean()) ** 2).sum()
     c = sum((d - d.mean())[unit == u].sum() ** 2 for u in set(unit))
     m = (np.bincount(unit) ** 2).sum() / n
