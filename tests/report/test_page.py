@@ -151,7 +151,9 @@ def test_other_tables_are_saved_whole_and_guarded(show, save, odd_page, odd_fit)
     page.fill("#llm-search", "bold")
     cells = nrmjax.by_benchmark(odd_fit).query("model == '[/bold]'")
     for table in ("#benchmark-grid", "#profile"):
-        saved = pd.DataFrame(save(page, f"{table} button >> text=Save as CSV")).sort_values("benchmark")
+        saved = pd.DataFrame(save(page, f"{table} button >> text=Save as CSV")).sort_values(
+            "benchmark"
+        )
         for name in ("n_items", "accuracy", "predicted_accuracy"):
             np.testing.assert_allclose(saved[name].astype(float), cells[name], atol=1e-5)
 
@@ -213,9 +215,7 @@ def test_families_are_shown(show, choice_fit):
 def test_scored_items_have_no_key_and_no_chance_level(show, save, scored_fit):
     page = show(scored_fit, "#items?flags=all")
     for part in ("#item", "#item-table", "#profile", "#measurement", "#cards"):
-        assert not re.search(
-            r"Key|→|(at|below) chance|picks [AB]", page.inner_text(part)
-        )
+        assert not re.search(r"Key|→|(at|below) chance|picks [AB]", page.inner_text(part))
     assert "Scored, without options" in page.inner_text("#item")
     assert {row["key"] + row["suggested_key"] for row in save(page, SAVE_ITEMS)} == {""}
 

@@ -21,7 +21,7 @@ function setUpSummary() {
   const { bank, notes, settings } = DATA, second = bank.second_dimension;
   const card = (place, title, value, text) => leadTo(h("a", { class: "card" },
     h("span", { class: "small" }, title), h("b", {}, value), h("span", { class: "small" }, text)), place);
-  const opening = (note) => `${note.split(". ")[0].replace(/\.$/, "").replace(/^(.{130}).+/s, "$1…")}. `;
+  const opening = (note) => `${note.split(". ")[0].replace(/\.?$/, ".").replace(/^(.{130}).{2,}/s, "$1…")} `;
   fill(byId("subtitle"), counted(DATA.n_items, "item"),
     BENCHMARKS.name.length > 1 && ` in ${counted(BENCHMARKS.name.length, "benchmark")}`,
     DATA.effective_size < 0.95 * N_LLMS && ` · with relatives sharing a vote, the LLMs count as ${DATA.effective_size.toFixed(1)}`,

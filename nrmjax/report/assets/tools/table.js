@@ -95,12 +95,12 @@ class Table {
 
   // Paper cannot scroll, so a wide table becomes several.
   sheets() {
-    const [first, ...rest] = range(this.columns.length), count = Math.ceil(rest.length / this.across) || 1;
+    const [first, ...rest] = this.columns, count = Math.ceil(rest.length / this.across) || 1;
     const each = Math.ceil(rest.length / count);
     return range(count).map((k) => {
-      const some = [first, ...rest.slice(k * each, (k + 1) * each)], columns = some.map((c) => this.columns[c]);
-      return this.table(some.map((c) => this.heads[c].cloneNode(true)),
-        h("tbody", {}, this.visible.map((row) => this.line(row, columns))));
+      const columns = [first, ...rest.slice(k * each, (k + 1) * each)];
+      const heads = columns.map(({ title, kind, axis }) => h("th", { class: kind }, h("span", {}, title), axis?.()));
+      return this.table(heads, h("tbody", {}, this.visible.map((row) => this.line(row, columns))));
     });
   }
 
