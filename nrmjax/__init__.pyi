@@ -33,7 +33,7 @@ from .results.fit import load as load
 from .results.posterior.summary import PosteriorSummary as PosteriorSummary
 from .results.posterior.summary import posterior_summary as posterior_summary
 from .scoring.adaptive import AdaptiveTest as AdaptiveTest
-from .scoring.bank.bank import Bank as Bank
+from .scoring.bank import Bank as Bank
 from .scoring.scores import score as score
 from .scoring.selection.choosing import select as select
 from .workflows.fitting import fit as fit

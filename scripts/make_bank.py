@@ -8,7 +8,7 @@ import dataclasses
 import sys
 
 import nrmjax
-from nrmjax.scoring.bank.file import SHIPPED
+from nrmjax.scoring.file import SHIPPED
 
 ABOUT = (
     "MMLU-Pro (Wang et al. 2024, arXiv 2406.01574), fitted to the model outputs in "
@@ -25,7 +25,6 @@ def main(source: str) -> None:
     if not fit.converged:
         sys.exit("The fit did not converge, so no bank was written.")
     bank = nrmjax.Bank.from_fit(fit, about=ABOUT)
-    nrmjax.select(bank, 750)  # the bank keeps this order, which needs the fleet's answers
     bank.save(SHIPPED / "mmlu-pro.npz")
     print(bank, f"{(SHIPPED / 'mmlu-pro.npz').stat().st_size:,} bytes")
 

@@ -18,7 +18,8 @@ from nrmjax.data.errors import InputError, some
 if TYPE_CHECKING:
     import pandas as pd
 
-_NUMBERS = {"theta", "theta_se", "expected_accuracy", "expected_accuracy_se"}
+_MEASURES = ("theta", "expected_accuracy", "estimated_accuracy")
+_NUMBERS = {name + suffix for name in _MEASURES for suffix in ("", "_se")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +58,9 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
                 raise InputError(
                     f"{place}: {name} is {text[name]!r}, not a plain number."
                 ) from None
-        count = re.sub(r"[.,]0{1,2}$", "", text.get("n_items", ""))
-        rows.append(row | {"n_items": int(re.sub(r"\D", "", count) or 0)})
+        for name in ("n_items", "n_bank_items"):
+            row[name] = int(re.sub(r"[.,]0{1,2}$|\D", "", text.get(name, "")) or 0)
+        rows.append(row)
     return pd.DataFrame(rows)
 
 

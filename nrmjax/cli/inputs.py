@@ -123,10 +123,8 @@ def refuse_reading_flags(args: argparse.Namespace) -> None:
         )
 
 
-def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":
-    """Read the inputs, and print the account to standard error. `tasks` is --tasks' default."""
-    from nrmjax.readers.read import read
-
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `read` that the flags give."""
     given = {name: getattr(args, f"read_{name}") for name in map(_keyword, _FLAGS)}
     options: dict[str, Any] = {
         name: dict(value) if isinstance(value, list) else value
@@ -135,4 +133,11 @@ def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":
     }
     if len(options.get("per_input", ())) < len(args.read_per_input or ()):
         raise InputError("--for names one path twice. Give all its flags after one --for.")
-    return read(args.inputs, **{"tasks": tasks, **options})
+    return options
+
+
+def read_inputs(args: argparse.Namespace, tasks: str = "choice") -> "Responses":
+    """Read the inputs, and print the account to standard error. `tasks` is --tasks' default."""
+    from nrmjax.readers.read import read
+
+    return read(args.inputs, **{"tasks": tasks, **reading_options(args)})

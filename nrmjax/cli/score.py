@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
-from nrmjax.cli.inputs import add_input_arguments, read_inputs
+from nrmjax.cli.inputs import add_input_arguments, reading_options
 from nrmjax.cli.runtime import start_jax
 from nrmjax.data.errors import InputError
 
@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="use whole answers, right or wrong alone, or only which distractors were chosen",
     )
     parser.add_argument("--fleet", action="store_true", help="rank together with the fleet's rows")
+    parser.add_argument(
+        "--items", metavar="FILE", help="what `select --rule sample` wrote; adds estimated_accuracy"
+    )
     add_input_arguments(parser)
 
 
@@ -57,26 +60,34 @@ def print_scores(rows: "pd.DataFrame") -> None:
         ],
         "items": each("n_items", ",.0f"),
         "right": each("accuracy", ".1%"),
-        "whole bank": each("expected_accuracy", ".1%"),
-        "se": each("expected_accuracy_se", ".1%"),
     }
+    for name in ("estimated", "expected"):
+        if f"{name}_accuracy" in rows:
+            pairs = zip(*(each(f"{name}_accuracy{x}", ".1%") for x in ("", "_se")), strict=True)
+            columns[f"{name} (se)"] = [f"{x} ({se})" if se else x for x, se in pairs]
     if any(row["flags"] for row in records):
         columns["flags"] = [row["flags"] for row in records]
     console.table(columns, left=("model", "flags"))
+    legend = "expected: accuracy on the whole bank, by the model, for an LLM like the fleet's."
+    if "estimated_accuracy" in rows:
+        legend += "\nestimated: the same from the random sample, unbiased for any LLM."
+    console.say(f"\n{legend}")
 
 
 def run(args: argparse.Namespace) -> None:
-    check_output(args.output, ".csv", args.inputs)
+    check_output(args.output, ".csv", [*args.inputs, *filter(None, [args.items])])
     start_jax()
     from nrmjax.data.files import write_csv
-    from nrmjax.scoring.bank.bank import Bank
+    from nrmjax.scoring.answers import read_answers
+    from nrmjax.scoring.bank import Bank
     from nrmjax.scoring.scores import score
 
     bank = Bank.load(args.fit)
-    rows = score(bank, read_inputs(args), observation=args.observation, fleet=args.fleet)
+    new = read_answers(bank.data, args.inputs, quiet=False, **reading_options(args))
+    rows = score(bank, new, observation=args.observation, fleet=args.fleet, items=args.items)
     if args.output:
         write_csv(rows, args.output)
-    console.say(f"{bank._headline()}\n")
+    console.say(f"{bank.headline()}\n")
     print_scores(rows)
     if args.output:
         console.note(f"Wrote {args.output}")

@@ -37,6 +37,23 @@ def rank_intervals(
     return 1 + (settled & (z < 0)).sum(1), len(theta) - (settled & (z > 0)).sum(1)
 
 
+def ranks_among(
+    theta: PerLLM, variance: PerLLM, fleet: PerLLM, covariance: Pairs
+) -> tuple[Int[np.ndarray, " llms"], ...]:
+    """The rank and its range for new LLMs, each alone with the fleet and independent of it."""
+    values, vectors = np.linalg.eigh(covariance)
+    normal = np.random.default_rng(0).standard_normal((len(fleet) + 1, _DRAWS // 2))
+    draws = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T @ normal[1:]
+    errors = np.sqrt(variance[:, None] + np.diag(covariance)) + _TIE / Z95
+    largest = [
+        (np.abs(draws - np.sqrt(own) * normal[0]) / error[:, None]).max(0)
+        for own, error in zip(variance, errors, strict=True)
+    ]
+    margin = errors * np.maximum(np.quantile(largest, 0.95, 1), Z95)[:, None]
+    lead = fleet - theta[:, None]
+    return tuple(1 + (lead > limit).sum(1) for limit in (_TIE, margin, -margin))
+
+
 def disputed_pairs(
     theta: PerLLM, covariance: Pairs, data: Responses, rule: ObservationRule
 ) -> Bool[np.ndarray, "llms llms"]:

@@ -11,10 +11,10 @@ import pandas as pd
 from nrmjax.data.errors import InputError
 from nrmjax.data.matching.find import find, match
 from nrmjax.data.responses import CELL_ARRAYS, LETTERS, MISSING, UNPARSED, Responses
-from nrmjax.scoring.bank.bank import BankLike, as_bank
-from nrmjax.scoring.reference import theta_grid
-from nrmjax.scoring.scores import Placed, place, score, view_of
-from nrmjax.scoring.selection.greedy import POOL, Greedy
+from nrmjax.scoring.bank import BankLike, as_bank
+from nrmjax.scoring.placing import Placement
+from nrmjax.scoring.scores import score
+from nrmjax.scoring.selection.greedy import POOL, greedy, shortlist
 from nrmjax.scoring.selection.rules import examinees
 
 _FEWEST = 10  # answers before an interval may end the test
@@ -58,9 +58,9 @@ class AdaptiveTest:
             raise InputError(f"precision is {precision!r}. Give a standard error above 0.")
         self._bank, self._name = as_bank(fit), name
         self._max_items, self._precision = max_items, precision
-        self._offered = self._bank._data  # the items under the asker's names
+        self._offered = self._bank.data  # the items under the asker's names
         self._place = np.arange(self._offered.n_items)  # each bank item's place there, or -1
-        self._pool = self._part = self._placed = None
+        self._pool: np.ndarray | None = None
         self._queue: list[int] = []
         self._asked: list[int] = []  # both are places in the pool
         self._answers: list[Responses] = []
@@ -72,8 +72,8 @@ class AdaptiveTest:
             raise InputError(
                 "The test has begun. Restrict it before the first item, or make a new one."
             )
-        match(self._bank._data, available, quiet=True)
-        found = find(self._bank._data, available)
+        match(self._bank.data, available, quiet=True)
+        found = find(self._bank.data, available)
         usable = found.index >= 0
         usable[list(found.moves)] = False
         self._offered, self._name = available, str(available.models[0])
@@ -108,7 +108,7 @@ class AdaptiveTest:
         """The answers so far, under the bank's names."""
         if not self._answers:
             raise InputError("The test has no answers yet.")
-        bank, index = self._bank._data, self._index[: len(self._answers)]
+        bank, index = self._bank.data, self._index[: len(self._answers)]
         cells: dict[str, Any] = {"choice": np.hstack([answer.choice for answer in self._answers])}
         for name in CELL_ARRAYS:
             given = [
@@ -150,7 +150,7 @@ class AdaptiveTest:
         return self._pool[self._asked]
 
     def _as_responses(self, answer: Any, item: int) -> Responses:
-        bank = self._bank._data
+        bank = self._bank.data
         n, key = int(bank.n_options[item]), int(bank.key[item])
         if isinstance(answer, Responses):
             if answer.choice.shape != (1, 1) or (answer.n_options[0], answer.key[0]) != (n, key):
@@ -175,34 +175,21 @@ class AdaptiveTest:
 
     def _plan(self) -> None:
         """Score the answers so far; unless that ends the test, queue the next few items."""
-        bank, asked = self._bank, np.array(self._asked, int)
-        if self._pool is None or self._part is None:
+        bank, whole, asked = self._bank, self._bank.scorer, self._asked
+        traits = examinees(whole, None, 10)
+        if self._pool is None:
             # Items for a little beyond the fleet too, where later LLMs will be.
-            grid = theta_grid(bank._reference.traits)
-            among = (self._place >= 0) & (bank._reference.facts.coverage > 0)
-            self._pool, self._part = bank._shortlist(
-                max(POOL, 2 * self._max_items), np.r_[grid, grid[-1] + 1], among
-            )
-        part, placed = self._part, self._estimate() if asked.size else None
-        precise = placed is not None and placed.variance <= (self._precision or 0) ** 2
-        if precise and self.responses.answered.sum() >= _FEWEST:
-            return
-        traits = examinees(part, None)[::4] if placed is None else placed.raw.traits[None]
-        greedy = Greedy(part, traits, bank._spread)
-        greedy.taken[asked] = True
-        if placed is not None:
-            held = np.bincount(
-                part.facts.group[asked], part.facts.information[asked] + 1e-9, len(part.shares)
-            )
-            greedy.assume(placed.raw.covariance, held / held.sum() / placed.raw.covariance[0, 0])
+            levels = whole.fleet.logits(np.r_[traits[:, 0], traits[-1, 0] + 1])
+            among = (self._place >= 0) & (bank.coverage > 0)
+            self._pool = shortlist(whole, levels, max(POOL, 2 * self._max_items), among)
+        if asked and (answers := self.responses).answered.any():
+            placed = Placement.of(bank, answers, self._index)
+            precise = placed.variance[0] <= (self._precision or 0) ** 2
+            if precise and answers.answered.sum() >= _FEWEST:
+                return
+            doubt = np.sqrt(np.nan_to_num(placed.sampling[0]))
+            traits = np.repeat(placed.traits, 3, 0)
+            traits[:, 0] = placed.theta[0] + min(doubt, 1) * np.array([-1, 0, 1])
+        order = greedy(whole.take(self._pool), traits, 1, bank.calibration().spread, taken=asked)
         count = min(1 + len(asked) // _GROWTH, self._max_items - len(asked))
-        self._queue = list(itertools.islice(greedy, count))
-
-    def _estimate(self) -> Placed | None:
-        assert self._part is not None
-        part = self._part.of(np.array(self._asked))
-        sheet = part.sheet.answered(self.responses, 0, self._bank._reading)
-        view, last = view_of(part, sheet, "full"), self._placed
-        start = last.raw.traits if last is not None and last.view == view else None
-        self._placed = place(self._bank, part, self._index, sheet, view, start)
-        return self._placed
+        self._queue = list(itertools.islice(order, count))

@@ -1,37 +1,30 @@
 """`score`: new LLMs on the scale of a bank."""
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nrmjax.data.errors import InputError, some, warn
+from nrmjax.data.errors import InputError, warn
 from nrmjax.data.matching.find import Matched, match, protocol_gaps
-from nrmjax.data.responses import UNPARSED, WRONG, Responses
+from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.results.cautions import Cautions
-from nrmjax.results.ranks import Z95, rank_intervals, ranks
-from nrmjax.scoring.accuracy import expected_accuracy
-from nrmjax.scoring.bank.bank import Bank, BankLike, as_bank
+from nrmjax.results.leaderboard import leaderboard
+from nrmjax.results.ranks import rank_intervals, ranks, ranks_among
+from nrmjax.scoring.accuracy import Level, expected_accuracy
+from nrmjax.scoring.answers import read_answers
+from nrmjax.scoring.bank import Bank, BankLike, as_bank
 from nrmjax.scoring.cautions import find_cautions
-from nrmjax.scoring.reference import Raw, Reference
-from nrmjax.scoring.terms import OBSERVATIONS, Seen, Sheet, View
+from nrmjax.scoring.likelihood import Seen
+from nrmjax.scoring.placing import Placement
+from nrmjax.scoring.sample import Sample, estimate, read_sample
 
-_REACH = 0.5  # the error that each unit of θ outside the fleet adds
-
-
-class Placed(NamedTuple):
-    """One LLM's calibrated θ. `sampling` is the part of `variance` that its answers' luck makes."""
-
-    theta: float
-    variance: float
-    sampling: float
-    raw: Raw
-    view: View
+_RANKS = ["rank", "rank_low", "rank_high"]
+_BATCH_CELLS = 2**22
 
 
 def score(
-    fit: BankLike, new: Responses, *, observation: Seen = "full", fleet: bool = False
+    fit: BankLike, new: Any, *, observation: Seen = "full", fleet: bool = False, items: Any = None
 ) -> pd.DataFrame:
     """Leaderboard rows for new LLMs, from their answers to any of a bank's items.
 
@@ -41,152 +34,110 @@ def score(
 
     Args:
         fit: A fit, a `Bank`, the path of either, or "mmlu-pro" for the bank that ships with nrmjax.
-        new: The answers. Items are found by their text, or else by name.
+        new: The answers: `Responses`, or what `read` takes, such as a table of `item` and `correct`
+            or `choice`. Items are found by their text, or else by name.
         observation: "full"; "correctness", for right or wrong alone; or "wrong", for which
             distractors were chosen, given that the answer was wrong.
         fleet: Add the fleet's rows, and rank all together. The column `new` tells them apart.
+        items: What `select` gave under the rule "sample", or its file. It adds
+            `estimated_accuracy`, which is unbiased for any LLM, overall and per benchmark.
     """
     bank = as_bank(fit)
-    scored = Scored.of(bank, new, observation)
-    rows = pd.DataFrame([scored.row(j) for j in range(new.n_llms)])
-    rows["flags"] = ["; ".join(scored.cautions.flags.get(name, [])) for name in new.models]
-    rows = rows[[*(c for c in rows if ":" not in c), *(c for c in rows if ":" in c)]]
-    return _ranked(bank, pd.DataFrame(rows), fleet)
-
-
-@dataclasses.dataclass(frozen=True)
-class Scored:
-    """New LLMs' answers under the bank's names, and where each LLM lies; None if nowhere."""
-
-    bank: Bank
-    matched: Matched
-    sheets: list[Sheet]
-    placed: list[Placed | None]
-    cautions: Cautions
-
-    @classmethod
-    def of(cls, bank: Bank, new: Responses, observation: Seen) -> "Scored":
-        if not isinstance(new, Responses):
-            raise InputError(
-                f"Expected Responses, not {type(new).__name__}. Make them with nrmjax.read."
-            )
-        if observation not in OBSERVATIONS:
-            raise InputError(f"observation is {observation!r}. Use one of {some(OBSERVATIONS)}.")
-        bank._remind()
-        matched = match(bank._data, new)
-        part, data = bank._reference.of(matched.index), matched.data
-        sheets = [part.sheet.answered(data, j, bank._reading) for j in range(data.n_llms)]
-        views = [view_of(part, sheet, observation) for sheet in sheets]
-        placed = [place(bank, part, matched.index, *x) for x in zip(sheets, views, strict=True)]
-        if not any(placed):
-            what = (
-                "wrong answer that names one of several distractors"
-                if observation == "wrong"
-                else "usable answer"
-            )
-            raise InputError(f"There is no {what} on the bank's items, so nothing can be scored.")
-        scored = cls(bank, matched, sheets, placed, Cautions(new.models))
-        find_cautions(scored, views, observation, protocol_gaps(bank._data, new, matched))
-        for note in scored.cautions.notes:
-            warn(note)
-        return scored
-
-    def row(self, j: int) -> dict[str, Any]:
-        bank, sheet, placed, data = self.bank, self.sheets[j], self.placed[j], self.matched.data
-        seen, whole, names = sheet.amount > 0, bank._reference, np.unique(bank._data.benchmark)
-        theta = error = accuracy = doubt = sharpness = np.nan
-        each = np.full(len(names), np.nan)
-        if placed is not None:
-            theta, error, traits = placed.theta, np.sqrt(placed.variance), placed.raw.traits
-            lead, answered = bank._leads(whole, traits, placed.view), self.matched.index[seen]
-            accuracy, doubt, each = expected_accuracy(
-                whole, lead, answered, sheet.right[seen], bank._spread, placed.view
-            )
-            if placed.view == whole.view:
-                sharpness = np.exp(traits[1]) if sheet.form.switches.sharpness else 1.0
-        return {
-            "model": str(data.models[j]),
-            **dict.fromkeys(("rank", "rank_low", "rank_high")),
-            "theta": theta,
-            "theta_se": error,
-            "theta_low": theta - Z95 * error,
-            "theta_high": theta + Z95 * error,
-            "accuracy": sheet.right[seen].mean() if seen.any() else np.nan,
-            "expected_accuracy": accuracy,
-            "expected_accuracy_se": doubt,
-            "sharpness": sharpness,
-            "n_items": seen.sum(),
-            "n_unparsed": (data.choice[j] == UNPARSED).sum(),
-            **{
-                f"expected_accuracy:{n}": x
-                for n, x in zip(names, each, strict=True)
-                if len(names) > 1
-            },
-        }
-
-
-def view_of(bank: Reference, sheet: Sheet, observation: Seen) -> View:
-    """What can be used of these answers: no more than the bank was fitted on."""
-    if bank.view.observation == "correctness":
-        if observation == "wrong":
-            raise InputError(
-                "This bank was fitted on right and wrong alone, and knows no distractor."
-            )
-        return bank.view
-    unnamed = (sheet.top == WRONG).sum() > ((sheet.top >= 0) & ~sheet.right).sum()
-    if observation == "correctness" or (observation == "full" and unnamed):
-        return View("correctness", False)
-    mostly = 2 * np.count_nonzero(sheet.cells.worth) > (sheet.amount > 0).sum()  # type: ignore[arg-type]
-    return View(observation, bool(bank.view.vectors and mostly))
+    sample = None if items is None else read_sample(items, bank.data)
+    matched, placed, cautions = place(bank, read_answers(bank.data, new), observation, sample)
+    data, whole = matched.data, bank.scorer
+    count = bank.rule.observed(data.choice).sum(1)
+    batches = np.array_split(
+        np.arange(data.n_llms), 1 + data.n_llms * len(whole.group) // _BATCH_CELLS
+    )
+    shares = pd.concat([_accuracies(bank, matched, placed, sample, llms) for llms in batches])
+    shares = {name: values.to_numpy() for name, values in shares.items()}
+    sharpness = np.exp(placed.traits[:, 1]) if whole.items.switches.sharpness else 1.0
+    comparable = np.array([view == bank.view for view in placed.views]) & ~np.isnan(placed.theta)
+    rows = leaderboard(
+        data.models,
+        (0, 0, 0),
+        placed.theta,
+        np.sqrt(placed.variance),
+        accuracy=data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
+        **{str(name): x for name, x in shares.items() if ":" not in str(name)},
+        sharpness=np.where(comparable, sharpness, np.nan),
+        n_items=count,
+        n_unparsed=(data.choice == UNPARSED).sum(1),
+        n_bank_items=bank.data.n_items,
+        flags=["; ".join(cautions.flags.get(name, [])) for name in data.models],
+        **{str(name): x for name, x in shares.items() if ":" in str(name)},
+    )
+    return _ranked(bank, rows, fleet)
 
 
 def place(
-    bank: Bank, part: Reference, index: np.ndarray, sheet: Sheet, view: View, start: Any = None
-) -> Placed | None:
-    """Score answers to `part`, which is the items `index` of the bank."""
-    if (raw := part.place(sheet, view, start)) is None:
-        return None
-    if bank._board is not None and part.prior is None:
-        return Placed(raw.theta, np.nan, np.nan, raw, view)
-    line, (low, high) = bank._line(view, index[sheet.amount > 0]), part.span
-    theta, variance = line.apply(raw, bank._spread)
-    variance += (_REACH * max(theta - high, low - theta, 0)) ** 2
-    return Placed(theta, variance, line.scale * raw.variance, raw, view)
+    bank: Bank, new: Responses, observation: Seen = "full", sample: Sample | None = None
+) -> tuple[Matched, Placement, Cautions]:
+    """Find the items in the bank, place the LLMs, and warn of what a reader should know."""
+    bank.warn_if_unsure()
+    matched = match(bank.data, new)
+    placed = Placement.of(bank, matched.data, matched.index, observation)
+    if np.isnan(placed.theta).all():
+        what = "usable answer"
+        if observation == "wrong":
+            what = "wrong answer that names one of several distractors"
+        raise InputError(f"There is no {what} on the bank's items, so nothing can be scored.")
+    gaps = protocol_gaps(bank.data, new, matched)
+    cautions = find_cautions(bank, matched, placed, observation, gaps, sample)
+    for note in cautions.notes:
+        warn(note)
+    return matched, placed, cautions
+
+
+def _accuracies(
+    bank: Bank, matched: Matched, placed: Placement, sample: Sample | None, llms: np.ndarray
+) -> pd.DataFrame:
+    whole, data, names = bank.scorer, matched.data.subset(llms=llms), np.unique(bank.data.benchmark)
+    credit, seen = (np.zeros((len(llms), bank.data.n_items), kind) for kind in (np.float32, bool))
+    credit[:, matched.index], seen[:, matched.index] = data.credit, bank.rule.observed(data.choice)
+    level = Level(*(x[llms] for x in placed.level))
+    spread = bank.calibration().spread * whole.fleet.line[0] ** 2
+    overall, error, each = expected_accuracy(whole, level, spread, credit, seen)
+    columns = {"expected_accuracy": overall, "expected_accuracy_se": error}
+    if len(names) > 1:
+        columns |= {f"expected_accuracy:{name}": x for name, x in zip(names, each.T, strict=True)}
+    if sample is not None:
+        p = whole.curves(level.ability)
+        parts = {f":{name}": whole.group == g for g, name in enumerate(names) if len(names) > 1}
+        for suffix, among in ({"": True} | parts).items():
+            found = estimate(sample, p, credit, seen, among)
+            columns[f"estimated_accuracy{suffix}"], columns[f"estimated_accuracy_se{suffix}"] = (
+                found
+            )
+    return pd.DataFrame(columns)
 
 
 def _ranked(bank: Bank, rows: pd.DataFrame, together: bool) -> pd.DataFrame:
     """Rank each new LLM in the fleet; or all in one field, as also where there is no fleet."""
-    fleet, n_fleet = np.asarray(bank.model.theta, float), len(bank.model.theta)
-    theta, variance = rows["theta"].to_numpy(), rows["theta_se"].to_numpy() ** 2
-    known = np.full((n_fleet,) * 2, np.nan) if bank._covariance is None else bank._covariance
-
-    def rank(new: np.ndarray) -> np.ndarray:
-        field, covariance = np.r_[fleet, theta[new]], np.diag(np.r_[fleet * 0, variance[new]])
-        covariance[:n_fleet, :n_fleet] = known
-        bounds = (
-            np.full((2, len(field)), np.nan)
-            if np.isnan(covariance).any()
-            else rank_intervals(field, covariance)
-        )
-        return np.column_stack([ranks(field), *bounds])
-
-    placed, table = np.flatnonzero(~np.isnan(theta)), np.full((len(rows), 3), np.nan)
-    columns = ["rank", "rank_low", "rank_high"]
+    fleet, n_fleet = np.asarray(bank.model.theta, float), len(bank.fleet_names)
+    placed, table = rows["theta"].notna().to_numpy(), np.full((len(rows), 3), np.nan)
+    theta, variance = rows["theta"].to_numpy()[placed], rows["theta_se"].to_numpy()[placed] ** 2
+    known = np.zeros((n_fleet, n_fleet)) if bank.covariance is None else bank.covariance
+    variance = np.nan_to_num(variance)
     if together or not n_fleet:
-        everyone = rank(placed)
+        field, covariance = np.r_[fleet, theta], np.diag(np.r_[0 * fleet, variance])
+        covariance[:n_fleet, :n_fleet] = known
+        everyone = np.column_stack([ranks(field), *rank_intervals(field, covariance)])
         table[placed] = everyone[n_fleet:]
-        rows[columns] = table
+        rows[_RANKS] = table
+        if together:
+            rows = rows.assign(new=True)
         if together and n_fleet:
-            old = bank.leaderboard().set_index("model").loc[bank._data.models].reset_index()
-            old[columns] = everyone[:n_fleet]
-            rows = pd.concat([rows.assign(new=True), old.assign(new=False)])
-        elif together:
-            rows["new"] = True
+            old = bank.leaderboard().set_index("model").loc[bank.fleet_names].reset_index()
+            old[_RANKS] = everyone[:n_fleet]
+            rows = pd.concat([rows, old.assign(new=False, n_bank_items=bank.data.n_items)])
     else:
-        for j in placed:
-            table[j] = rank(np.array([j]))[-1]
-        rows[columns] = table
-    rows = rows.astype(
-        {name: "Int64" if rows[name].isna().to_numpy().any() else int for name in columns}
+        table[placed] = np.column_stack(ranks_among(theta, variance, fleet, known))
+        rows[_RANKS] = table
+    if not bank.has_errors:
+        rows[_RANKS[1:]] = np.nan
+    kinds = {name: "Int64" if rows[name].isna().to_numpy().any() else int for name in _RANKS}
+    return rows.astype(kinds).sort_values(
+        "theta", ascending=False, kind="stable", ignore_index=True
     )
-    return rows.sort_values("theta", ascending=False, kind="stable", ignore_index=True)

@@ -13,13 +13,12 @@ from nrmjax.models.baselines import Logistic
 from nrmjax.models.information import item_information
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.fit import Fit
-from nrmjax.scoring.bank.bank import Bank
-from nrmjax.scoring.scores import view_of
-from nrmjax.scoring.terms import Seen
+from nrmjax.scoring.bank import Bank
+from nrmjax.scoring.likelihood import Seen
+from nrmjax.scoring.placing import Placement
 
 Items = Int[np.ndarray, " test"]
 _GRID = np.linspace(-6, 6, 481)  # in standard deviations of the fleet's θ
-_START_ITEMS = 1500
 _WIDENING = 2  # of θ's prior against the fleet, as in `score`
 
 
@@ -78,7 +77,7 @@ class _Logistic(Frozen):
 
 
 class Nominal(Frozen):
-    """Scored as `score` does, short of its last step, a line that changes no rank."""
+    """Scored as `score` does, short of its calibration, a line that changes no rank."""
 
     @functools.cached_property
     def bank(self) -> Bank:
@@ -89,16 +88,10 @@ class Nominal(Frozen):
         return np.add(*item_information(self.fit.model, fleet_abilities(self.fit.model))).mean(0)
 
     def traits(self, items: Items, seen: Seen = "full") -> Float[np.ndarray, "llms traits"]:
-        part, new = self.bank._reference.of(items), self.new.subset(items=items)
-        traits = np.tile(part.traits.mean(0), (new.n_llms, 1))
-        if len(items) > 2 * _START_ITEMS:  # most steps are then taken on a sample
-            traits = self.traits(items[:: len(items) // _START_ITEMS], seen)
-        for j in range(new.n_llms):
-            sheet = part.sheet.answered(new, j, self.bank._reading)
-            if found := part.place(sheet, view_of(part, sheet, seen), traits[j].copy()):
-                traits[j] = found.theta, *found.traits[1:]
-        return traits
+        return Placement.of(self.bank, self.new.subset(items=items), items, seen).traits
 
     def right(self, traits: np.ndarray, items: Items) -> Float[np.ndarray, "llms test"]:
-        sheet, at_key = self.bank._reference.sheet[items], (range(len(items)), self.new.key[items])
-        return np.exp([sheet.terms(one).log_probs[at_key] for one in traits], dtype=float)
+        frozen = self.bank.scorer.items.take(items)
+        blocks = frozen.derivatives(traits, frozen.expected(len(traits), self.bank.view))
+        probs = np.concatenate([block.probs for block in blocks], -1)
+        return (probs * frozen.is_key[:, None]).sum(0, dtype=float)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import softmax
 
 from nrmjax.data.responses import LETTERS, WRONG, Responses
+from nrmjax.models.equations import option_curves
 from nrmjax.models.information import informative_distractors, item_information
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.studies import figures, rows
@@ -46,7 +46,7 @@ def figure_1(study: Study) -> Output:
     curves = []
     for n, i in enumerate(chosen):
         k = data.n_options[i]
-        p = softmax(np.outer(theta, a[i, :k]) + c[i, :k], 1)
+        p = option_curves(a[[i]], c[[i]], data.n_options[[i]], theta)[:, 0]
         about = {"item": data.items[i], "benchmark": data.benchmark[i], "key": LETTERS[data.key[i]]}
         about |= {"theta": theta, "binary": binary[:, n], "wrong": wrong[:, n]}
         curves.append(pd.DataFrame(about | {f"p_{LETTERS[o]}": p[:, o] for o in range(k)}))

@@ -1,7 +1,6 @@
 """Table 3 and Figure 3: what a calibrated bank says of LLMs that it has not seen."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,9 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from nrmjax.analysis.cross_validation import FLOOR
-from nrmjax.data.errors import NrmjaxWarning
-from nrmjax.scoring.selection.choosing import select
-from nrmjax.scoring.terms import Seen
+from nrmjax.scoring.likelihood import Seen
 from nrmjax.studies import figures, rows
 from nrmjax.studies.frozen import Frozen, Nominal
 from nrmjax.studies.information import check_distractors
@@ -122,14 +119,6 @@ def kendall(x: Float[np.ndarray, " llms"], y: Float[np.ndarray, " llms"]) -> tup
     return each.mean(), 2 * each.std(ddof=1) / np.sqrt(len(x))
 
 
-def _selected(bank: Nominal, size: int) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NrmjaxWarning)
-        chosen = select(bank.bank, size)
-    names = pd.MultiIndex.from_arrays([bank.new.benchmark, bank.new.items])
-    return names.get_indexer(pd.MultiIndex.from_frame(chosen.loc[:, ["benchmark", "item"]]))
-
-
 def figure_3a(study: Study) -> Output:
     data = study.answers
     if not (sizes := [size for size in TEST_SIZES if 2 * size <= data.n_items]):
@@ -141,7 +130,7 @@ def figure_3a(study: Study) -> Output:
         order = np.argsort(-bank.information())
         tests = {(trial.row.label, size): order[:size] for size in sizes}
         if trial.row == rows.DEFAULT and isinstance(bank, Nominal):
-            tests |= {(rows.GREEDY, size): _selected(bank, size) for size in sizes}
+            tests |= {(rows.GREEDY, size): bank.bank.choose("ranking", size) for size in sizes}
         for name, items in tests.items():
             scores = np.stack([trial.theta(items), whole, bank.new.accuracy])
             found.setdefault(name, []).append(scores)

@@ -8,11 +8,12 @@ from jaxtyping import Float
 
 from nrmjax.data.errors import InputError, warn
 from nrmjax.data.matching.find import find
+from nrmjax.models.equations import option_curves
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.cautions import Cautions
 from nrmjax.results.fit import Fit
-from nrmjax.scoring.bank.bank import as_bank
-from nrmjax.scoring.scores import Scored
+from nrmjax.scoring.bank import as_bank
+from nrmjax.scoring.scores import place
 
 _FEWEST = 3
 _OUTLIER = 3.0  # standard errors
@@ -40,8 +41,8 @@ def anchored(new: Fit, old: Fit) -> Fit:
                 "nothing links the scales. Include some of its LLMs or items."
             )
         shared = new.responses.subset(items=index >= 0)
-        placed, by = Scored.of(as_bank(old), shared, "full").placed, "items"
-        target, noise = np.array([(np.nan,) * 2 if p is None else p[:2] for p in placed]).T
+        placed, by = place(as_bank(old), shared)[1], "items"
+        target, noise = placed.theta, placed.variance
         noise = np.where(np.isnan(noise) & ~np.isnan(target), 0, noise)
     linking = np.isfinite(target + noise + _variance(new))
     scale, shift = _link(*(x[linking] for x in (theta, _variance(new), target, noise)))
@@ -147,9 +148,6 @@ def _link(
 
 def _key_curves(model: LLMNRM, old: Fit) -> Float[np.ndarray, "thetas items"]:
     """P(key) at the quartiles of the old fleet, for a plain LLM."""
-    a, c, design = np.asarray(model.slopes), np.asarray(model.intercepts), model.design
-    logits = a * np.quantile(old.theta, [0.25, 0.5, 0.75])[:, None, None] + c
-    p = np.exp(logits - logits.max(2, keepdims=True)) * (
-        np.arange(a.shape[1]) < design.n_options[:, None]
-    )
-    return p[:, np.arange(len(a)), design.key] / p.sum(2)
+    design, quartiles = model.design, np.quantile(old.theta, [0.25, 0.5, 0.75])
+    p = option_curves(model.slopes, model.intercepts, design.n_options, quartiles)
+    return p[:, np.arange(len(design.key)), design.key]

@@ -8,7 +8,7 @@ import pytest
 
 import nrmjax
 from nrmjax.cli.main import main
-from nrmjax.scoring.bank.bank import as_bank
+from nrmjax.scoring.bank import as_bank
 
 
 @pytest.fixture

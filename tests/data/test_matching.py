@@ -93,7 +93,7 @@ def test_lm_eval_positions_find_mmlu_pro_items_despite_gaps(task, start):
 def test_real_logs_score_against_the_shipped_bank(shared, folder, least):
     files = [p for p in (shared / "logs" / folder).rglob("*.json*") if "results" not in p.name]
     new, bank = nrmjax.read(files), nrmjax.Bank.load("mmlu-pro")
-    found = match(bank._data, new)
+    found = match(bank.data, new)
     assert len(found.index) >= least
     if folder == "lmeval-7":
         import json

@@ -9,8 +9,8 @@ import nrmjax
 from nrmjax import Bank, InputError, NrmjaxWarning, Responses
 from nrmjax.data.responses import MISSING, UNPARSED, WRONG
 from nrmjax.models.observation import ObservationRule
-from nrmjax.scoring.bank.bank import as_bank
-from nrmjax.scoring.terms import Sheet, trait_vectors
+from nrmjax.scoring.bank import as_bank
+from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, View, trait_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 RNG = np.random.default_rng(0)
@@ -48,13 +48,12 @@ def test_derivatives_are_those_of_the_models_likelihood(probs_fit):
 
     simulation, fit = probs_fit
     data, model = simulation.responses, fit.model
-    terms = (
-        Sheet.blank(model, 3.0).answered(data, 2, ObservationRule()).terms(trait_vectors(model)[2])
-    )
-    exact = jax.grad(lambda m: -nrmjax.log_likelihood(m, data, probability_weight=3.0))(model)
-    sharpness = exact.sharpness[2] * model.sharpness[2]
-    expected = np.r_[exact.theta[2], sharpness, exact.position_bias[2], exact.fallback[2]]
-    np.testing.assert_allclose(terms.gradient.sum(0), expected, rtol=1e-3, atol=0.02)
+    sheet = AnswerSheet.of(data, ObservationRule(), View("full", True), 3.0)
+    blocks = FrozenItems.of(model, 3.0).derivatives(trait_vectors(model), sheet)
+    exact = jax.grad(lambda m: nrmjax.log_likelihood(m, data, probability_weight=3.0))(model)
+    parts = exact.theta, exact.sharpness * model.sharpness, exact.position_bias, exact.fallback
+    ours = sum(block.gradient.sum(2).T for block in blocks)
+    np.testing.assert_allclose(ours, np.column_stack(parts), rtol=1e-3, atol=0.02)
 
 
 def test_the_whole_bank_gives_the_theta_of_joining_the_fit(choice_fit):
@@ -112,13 +111,11 @@ def test_ranks_alone_and_with_the_fleet(choice_fit):
     assert set(fit.leaderboard().columns) <= set(alone.columns)
 
 
-def test_one_benchmark_says_less_than_as_many_items_of_all(choice_fit):
+def test_answers_from_one_benchmark_are_flagged(choice_fit):
     simulation, fit = choice_fit
     new = renamed(simulation.responses.subset(llms=[0]))
     part = np.flatnonzero(new.benchmark == new.benchmark[0])
     assert "few benchmarks" in nrmjax.score(fit, new.subset(items=part))["flags"][0]
-    reference = as_bank(fit)._reference
-    assert reference.imbalance(part) > 0.5 and reference.imbalance(np.arange(600)) < 1e-9
 
 
 def test_kinds_of_answer_are_named_and_not_misread(choice_fit, probs_fit):
@@ -158,7 +155,7 @@ def test_a_saved_bank_scores_as_its_fit_and_holds_no_answers(choice_fit, tmp_pat
     as_bank(fit).save(path := tmp_path / "bank.npz")
     with np.load(path) as arrays:
         assert not any(arrays[name].shape[:2] == (14, 600) for name in arrays.files)
-        newer = {**arrays, "format_version": 2}
+        newer = {**arrays, "format_version": 3}
     assert nrmjax.select(path, 30)["item"].tolist() == chosen["item"].tolist()
     data = simulation.responses
     new = renamed(data.subset(llms=[0, 1], items=np.isin(data.items, chosen["item"])))
@@ -176,7 +173,7 @@ def test_a_saved_bank_scores_as_its_fit_and_holds_no_answers(choice_fit, tmp_pat
 def test_bad_arguments(choice_fit):
     simulation, fit = choice_fit
     for call, message in (
-        (lambda: nrmjax.score(fit, "runs/"), "nrmjax.read"),
+        (lambda: nrmjax.score(fit, "runs/"), "runs"),
         (lambda: nrmjax.score(simulation.responses, simulation.responses), "Expected a Fit"),
         (lambda: nrmjax.score(fit, simulation.responses, observation="all"), "Use one of"),
         (lambda: Bank.load("mmlu_pro"), "ships with nrmjax: 'mmlu-pro'"),

@@ -13,7 +13,7 @@ import nrmjax
 from nrmjax import AdaptiveTest, InputError
 from nrmjax.cli.main import main
 from nrmjax.data.matching.find import match
-from nrmjax.scoring.bank.bank import as_bank
+from nrmjax.scoring.bank import as_bank
 from nrmjax.scoring.selection.export import lm_eval_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
@@ -131,7 +131,7 @@ def test_the_lm_eval_export_avoids_its_traps(choice_fit):
 def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path):
     paths = tmp_path / "short.csv", tmp_path / "short.json"
     assert main(["select", "mmlu-pro", "-o", str(paths[0]), "--lm-eval", str(paths[1])]) == 0
-    bank, chosen = nrmjax.Bank.load("mmlu-pro")._data, pd.read_csv(paths[0])
+    bank, chosen = nrmjax.Bank.load("mmlu-pro").data, pd.read_csv(paths[0])
     rows, names = [], []
     for task, docs in json.loads(paths[1].read_text()).items():
         items = np.flatnonzero(bank.benchmark == task.removeprefix("mmlu_pro_").replace("_", " "))

@@ -10,7 +10,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.results.ranks import Z95
 
 if TYPE_CHECKING:
-    from nrmjax.scoring.bank.bank import BankLike
+    from nrmjax.scoring.bank import BankLike
 
 OVERALL = "(overall)"
 COLUMNS = ["benchmark", "measure", "a", "b", "difference", "se", "low", "high", "n_items"]
@@ -37,12 +37,20 @@ def of_scores(scores: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
     if (unknown := ~np.isfinite(two["theta"].to_numpy(float))).any():
         raise InputError(f"{some(np.array([a, b])[unknown])} has no finite θ. Score it again.")
     n = int(two["n_items"].to_numpy().min()) if "n_items" in two else 0
-    for measure in ("theta", "expected_accuracy"):
-        if measure in two and f"{measure}_se" in two:
-            errors = two[f"{measure}_se"].to_numpy(float)
-            if measure != "theta" and "new" in two:  # the fleet's own accuracy is known
-                errors = np.where(two["new"].to_numpy(bool), errors, 0)
-            rows.append(normal_row(measure, two[measure].to_numpy(float), np.hypot(*errors), n))
+    # Tables that the release wrote do not give the bank's size, but it is no less than a test's.
+    sizes = scores.filter(["n_bank_items", "n_items"]).to_numpy(float)
+    for measure in ("theta", "expected_accuracy", "estimated_accuracy"):
+        if measure in two and f"{measure}_se" in two and two[measure].notna().to_numpy().all():
+            values, variance = (
+                two[measure].to_numpy(float),
+                two[f"{measure}_se"].to_numpy(float) ** 2,
+            )
+            if measure != "theta":
+                # Its own error is for this bank's items. Like every other row, this one is for
+                # items of their kind, of which the bank is a sample.
+                variance = np.where(two.get("new", True), variance, 0)
+                variance += values * (1 - values) / np.nanmax(sizes, initial=1)
+            rows.append(normal_row(measure, values, np.sqrt(variance.sum()), n))
     if "flags" in two:
         for name, flags in zip((a, b), two["flags"], strict=True):
             if isinstance(flags, str) and flags:
@@ -55,11 +63,12 @@ def against_bank(data: Responses, a: str, b: str, source: "BankLike") -> tuple[p
 
     Luck that both LLMs had on the same items cancels out of their difference.
     """
-    from nrmjax.scoring.bank.bank import as_bank
-    from nrmjax.scoring.scores import Scored, score
+    from nrmjax.scoring.answers import read_answers
+    from nrmjax.scoring.bank import as_bank
+    from nrmjax.scoring.scores import place, score
 
     bank, names = as_bank(source), data.models.tolist()
-    fleet = bank._data.models.tolist() if len(bank.model.theta) else []
+    fleet = bank.fleet_names
     for name in (a, b):
         position(names + fleet, name)
     if a not in names and b not in names:
@@ -68,20 +77,16 @@ def against_bank(data: Responses, a: str, b: str, source: "BankLike") -> tuple[p
         new = data.subset(llms=[names.index(a if a in names else b)])
         table = score(bank, new, fleet=True)
         table = table.loc[table["new"] | (table["model"] != new.models[0])]
-        return of_scores(table.drop(columns="flags"), a, b), bank._reading.unparsed
+        return of_scores(table.drop(columns="flags"), a, b), bank.rule.unparsed
     if a == b:
         raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
     two = data.subset(llms=[names.index(a), names.index(b)])
-    scored = Scored.of(bank, two, "full")
-    first, second = scored.placed
-    if first is None or second is None:
-        raise InputError(f"{a if first is None else b!r} has no usable answer on the bank's items.")
-    x, y = first.raw.influence, second.raw.influence
-    alike = max(x @ y / np.sqrt((x @ x) * (y @ y) + 1e-30), 0)
-    shared = alike * np.sqrt(first.sampling * second.sampling)
-    error = np.sqrt(first.variance + second.variance - 2 * shared)
-    n = int(((scored.sheets[0].amount > 0) & (scored.sheets[1].amount > 0)).sum())
-    theta = pd.DataFrame(
-        [normal_row("theta", [first.theta, second.theta], error, n)], columns=COLUMNS
-    )
-    return theta, bank._reading.unparsed
+    matched, placed, _ = place(bank, read_answers(bank.data, two))
+    if (unknown := np.isnan(placed.theta)).any():
+        raise InputError(f"{some(two.models[unknown])} has no usable answer on the bank's items.")
+    both = bank.rule.observed(matched.data.choice).all(0)
+    x, y = placed.influence - placed.influence.mean(1, keepdims=True)
+    alike = max((x * y)[both].sum() / np.sqrt((x @ x) * (y @ y) + 1e-30), 0)
+    error = np.sqrt(placed.variance.sum() - 2 * alike * np.sqrt(placed.sampling.prod()))
+    theta = pd.DataFrame([normal_row("theta", placed.theta, error, both.sum())], columns=COLUMNS)
+    return theta, bank.rule.unparsed

@@ -14,7 +14,7 @@ from nrmjax.data.responses import UNPARSED, Responses
 
 if TYPE_CHECKING:
     from nrmjax.results.fit import Fit
-    from nrmjax.scoring.bank.bank import BankLike
+    from nrmjax.scoring.bank import BankLike
 
 Row = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""Short tests on LLMs that the bank has not seen."""

@@ -1,1 +1,0 @@
-"""Calibrated items, and their file."""

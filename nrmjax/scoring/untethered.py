@@ -1,0 +1,126 @@
+"""Scoring on a bank whose fit had no tether, as all that were saved in format 1.
+
+Nothing but the gauge holds such a fit's scale, so frozen items put a new LLM on another. Here it
+joins the fit: each item gives way to its answer as far as the item's own uncertainty allows, and it
+feels the Lagrange multipliers, the floor on s and the pull at chance that the fleet felt.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from nrmjax.models.fleet.tally import shares
+from nrmjax.results.fit import Fit
+from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, TraitVectors
+from nrmjax.scoring.scorer import Modes, Scorer, TraitPosterior
+
+_COUNTING, _FADING = (
+    0.3,
+    300,
+)  # the weight of counting on a short test, and the length that halves it
+_PANEL = 40
+
+
+class Joining(NamedTuple):
+    """What such a bank needs besides its items.
+
+    Attributes:
+        multipliers: Each item's part of the gauge's: on θ, θ²/2, s²/2, then δ.
+        pull: The prior's `accuracy_pull`.
+        floor: Its `sharpness_floor`.
+    """
+
+    multipliers: Float[np.ndarray, "items multipliers"]
+    pull: float
+    floor: float
+
+
+def joining(fit: Fit, items: FrozenItems) -> Joining:
+    """At the minimum, the multipliers are the derivatives of the items' prior along the moves that
+    the gauge forbids. Items share them by how far the data decided each."""
+    assert fit.prior is not None and fit.item_variance is not None
+    anchor, data, prior = fit.settings.get("anchor", {}), fit.responses, fit.prior.for_items()
+    scale, shift = anchor.get("scale", 1.0), anchor.get("shift", 0.0)
+    a, c = scale * items.slopes, items.intercepts + shift * items.slopes
+    of_a, of_c = fit.item_variance.swapaxes(1, 2)
+    variance = np.stack([scale**2 * of_a, of_c - shift**2 * of_a])
+    mean = prior.mean(items.is_key, items.exists, items.positional)
+    by_a, by_c = prior.precision * (np.stack([a, c]) - mean)
+    totals = [(a * by_c).sum(), (a * by_a).sum(), (a * by_a + c * by_c).sum()]
+    totals += list(by_c @ items.positional)
+    decided = np.maximum((items.exists * (1 - variance * prior.precision)).sum(1), 1e-6)
+    parts = np.tile(decided.sum(0)[:, None], len(totals))
+    parts[:, 1] = decided[0]
+    count = fit.observation_rule.observed(data.choice).sum(1)
+    share = fit.weights * shares(count)
+    found = parts / parts.sum(0) * totals * data.n_items * shares(count).max() / (share @ count)
+    found[:, 1] /= scale**2
+    found[:, 0] = found[:, 0] / scale - shift * found[:, 1]
+    return Joining(found, fit.prior.accuracy_pull, fit.prior.sharpness_floor)
+
+
+def join(
+    bank: Scorer,
+    terms: Joining,
+    coverage: Float[np.ndarray, " items"],
+    index: Int[np.ndarray, " test"],
+    sheet: AnswerSheet,
+) -> Modes:
+    """As `bank.take(index).solve(sheet)`, with the items giving way."""
+    test, fleet, (unit, origin) = bank.take(index), bank.fleet, bank.fleet.line
+    llms = np.argsort(fleet.traits[:, 0])[:: -(-len(fleet.weight) // _PANEL)]
+    panel, votes = fleet.traits[llms], fleet.weight[llms] * len(fleet.weight) / len(llms)
+    fisher = test.items.item_fisher(panel, test.items.expected(len(llms), fleet.view), votes)
+    covariance = np.linalg.inv(coverage[index, None, None] * fisher + test.items.prior_precision)
+
+    frozen, (ability, noise) = test.solve(sheet), test.count(sheet)
+    counted, chance = (ability - origin) / unit, np.mean(1 / bank.items.exists.sum(0))
+    skill = (bank.curves(ability + 2 * np.sqrt(noise * frozen.unseen)).mean(1) - chance) / (
+        1 - chance
+    )
+    worth = sheet.amount.sum(1) / (sheet.amount > 0).sum(1)
+    pull = terms.pull * np.exp(-((np.maximum(skill, 0) / 0.1) ** 2)) * worth * unit**2 / noise
+    floor = np.log(terms.floor * (0.2 if fleet.view.vectors else 1) + 1e-30)
+    posterior = _Joined(test, sheet, covariance, terms.multipliers[index], counted, pull, floor)
+    traits, converged = posterior.mode(frozen.traits)
+
+    # Far enough out, the items of a small fleet give way to any answers, and nothing holds θ.
+    theta, known = traits[:, 0], fleet.traits[:, 0]
+    ends = np.broadcast_arrays(known.min(), known.max(), counted, frozen.traits[:, 0])
+    lost = (theta > np.max(ends, 0) + known.std()) | (theta < np.min(ends, 0) - known.std())
+    weight = _COUNTING * frozen.unseen / (1 + ((sheet.amount > 0).sum(1) / _FADING) ** 2)
+    traits[lost] = frozen.traits[lost]
+    traits[:, 0] += np.where(lost, 1, weight * (noise < unit**2)) * (counted - traits[:, 0])
+    return frozen._replace(traits=traits, converged=converged | lost)
+
+
+class _Joined(TraitPosterior):
+    def __init__(self, test: Scorer, sheet: AnswerSheet, *terms: Any) -> None:
+        super().__init__(test, sheet)
+        self.covariance, multipliers, self.counted, self.pull, self.floor = terms
+        self.multipliers = self.seen @ multipliers
+
+    def derivatives(self, traits: TraitVectors, llms: Any = slice(None)) -> tuple[np.ndarray, ...]:
+        each = zip(traits, np.arange(len(self.seen))[llms], strict=True)
+        return tuple(map(np.stack, zip(*(self._of_one(z, j) for z, j in each), strict=True)))
+
+    def _of_one(self, traits: np.ndarray, llm: int) -> tuple[np.ndarray, np.ndarray]:
+        items, sheet = self.scorer.items, self.sheet.take([llm])
+        given, (width, size) = (traits[None], sheet, np.ones(1)), self.scorer.items.slopes.shape
+        damping = np.eye(2 * width) + self.covariance @ items.item_fisher(*given)
+        step = np.linalg.solve(damping, self.covariance @ items.item_gradient(*given)[..., None])
+        moved = dataclasses.replace(self.scorer, items=items.moved(step.reshape(size, -1)))
+        (gradient,), (hessian,) = TraitPosterior(moved, sheet).derivatives(traits[None])
+        force, (sharp, biased, _) = self.multipliers[llm], items.switches
+        gradient[0] -= force[0] + force[1] * traits[0]
+        gradient[0] -= self.pull[llm] * (traits[0] - self.counted[llm])
+        hessian[0, 0] += self.pull[llm]
+        if sharp:
+            wall = sheet.amount.sum() * (traits[1] < self.floor)
+            gradient[1] -= force[2] * np.exp(2 * traits[1]) + wall * (traits[1] - self.floor)
+            hessian[1, 1] += wall
+        if biased:
+            gradient[1 + sharp : 1 + sharp + width] -= force[3:]
+        return gradient, hessian
