@@ -34,8 +34,8 @@ from .results.posterior.summary import PosteriorSummary as PosteriorSummary
 from .results.posterior.summary import posterior_summary as posterior_summary
 from .scoring.adaptive import AdaptiveTest as AdaptiveTest
 from .scoring.bank import Bank as Bank
+from .scoring.choosing import select as select
 from .scoring.scores import score as score
-from .scoring.selection.choosing import select as select
 from .workflows.fitting import fit as fit
 from .workflows.numpyro_model import numpyro_model as numpyro_model
 from .workflows.sampling import sample as sample

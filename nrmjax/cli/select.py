@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     start_jax()
     from nrmjax.data.files import atomic, write_csv
     from nrmjax.scoring.bank import Bank
-    from nrmjax.scoring.selection.choosing import select
+    from nrmjax.scoring.choosing import select
     from nrmjax.scoring.selection.export import RUNS_FOLDER, lm_eval_samples
 
     bank, around = Bank.load(args.fit), args.around
