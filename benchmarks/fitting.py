@@ -1,9 +1,7 @@
-"""Is the default fit predictive, meaningful, converged and honest? docs/figures.md has the results.
+"""Is the default fit predictive, meaningful, converged and honest? See docs/evidence/fit.md.
 
 python -m benchmarks.fitting [PART ...]
 """
-
-import dataclasses
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -98,18 +96,5 @@ def recovery():
         row(label, *cells, gate, rms(fit.theta - true["theta"]), float(errors(fit).mean()))
 
 
-def mixed():
-    data = load("uncertainty-bench")
-    reduced = np.argsort(np.argsort(data.accuracy)) % 2 == 1
-    probs = np.where(reduced[:, None, None], np.nan, data.probs)
-    whole, fit = nrmjax.fit(data), nrmjax.fit(dataclasses.replace(data, probs=probs))
-    # The two gauges weigh the LLMs differently, so match the scales on the unchanged ones.
-    slope, shift = np.polyfit(fit.theta[~reduced], whole.theta[~reduced], 1)
-    moved = (slope * fit.theta + shift - whole.theta)[reduced]
-    header("Reduced LLMs", "Root-mean-square shift of θ", "In standard errors", "Warned")
-    warned = any("mixed fleet" in note for note in fit.notes)
-    row(reduced.sum(), rms(moved), rms(moved / (slope * errors(fit)[reduced])), warned)
-
-
 if __name__ == "__main__":
-    run_parts(predictive, converged, honest, recovery, mixed)
+    run_parts(predictive, converged, honest, recovery)

@@ -23,11 +23,12 @@ _STYLES = {
     rows.SOFT.label: (SKY, "--", "D"),
     rows.PAPER.label: (BLUE, "--", "P"),
     rows.PRIOR_TWO_PL.label: (RED, "-", "v"),
+    rows.UNTETHERED.label: (BLUE, ":", "X"),
     rows.DEFAULT.label: (BLUE, "-", "o"),
     rows.GREEDY: ("black", "-", "*"),
     rows.RANDOM: (GREY, ":", "."),
 }
-_RECIPES = {"default": "nrmjax default", "paper": "Paper's recipe"}
+_RECIPES = {"default": "nrmjax default", "untethered": "No tether", "paper": "Paper's recipe"}
 
 
 def _plain(text: object, limit: int = 32) -> str:
@@ -79,7 +80,7 @@ def item_curves(curves: Sequence[pd.DataFrame], fleet: np.ndarray) -> "Figure":
 def _bars(table: pd.DataFrame, label: str, **how: Any) -> tuple[Any, list[tuple[Any, Any]]]:
     """A panel per recipe, with a row per benchmark."""
     names = table.loc[table["recipe"] == "default", "benchmark"]
-    figure, axes = _grid(1, 2, (10, 1.5 + 0.27 * len(names)), sharey=True, **how)
+    figure, axes = _grid(1, 3, (12, 1.5 + 0.27 * len(names)), sharey=True, **how)
     axes[0, 0].set_yticks(range(len(names)), [_plain(name) for name in names])
     axes[0, 0].set_ylim(len(names) - 0.4, -0.6)
     panels = []
@@ -112,7 +113,7 @@ def distractor_bars(table: pd.DataFrame) -> "Figure":
 
 
 def distractors_by_date(table: pd.DataFrame) -> "Figure":
-    figure, axes = _grid(1, 2, (10, 4), sharey=True)
+    figure, axes = _grid(1, 3, (12, 4), sharey=True)
     for axis, (recipe, title) in zip(axes[0], _RECIPES.items(), strict=True):
         part = table.loc[table["recipe"] == recipe]
         year = part["date"].dt.year + (part["date"].dt.dayofyear - 1) / 366

@@ -83,7 +83,7 @@ def _by_benchmark(study: Study, values: dict[rows.Method, dict[str, np.ndarray]]
         groups = items.groupby(study.data.benchmark)
         whole = pd.DataFrame({ALL: items.mean()}).T.assign(n_items=len(items))
         part = pd.concat([whole, pd.DataFrame(groups.mean()).assign(n_items=groups.size())])
-        parts.append(part.rename_axis("benchmark").reset_index().assign(recipe=row.recipe))
+        parts.append(part.rename_axis("benchmark").reset_index().assign(recipe=row.variant))
     return pd.concat(parts)  # the index counts from 0, all items, within each recipe
 
 
@@ -96,7 +96,7 @@ def _side_by_side(table: pd.DataFrame, columns: dict[str, tuple[str, str]]) -> p
     table = _largest(table)
     first = table.loc[table["recipe"] == "default"]
     shown = pd.DataFrame({"Benchmark": first["benchmark"], "Items": first["n_items"].map(str)})
-    for recipe in ("default", "paper"):
+    for recipe in (row.variant for row in reversed(rows.RECIPES)):
         part = table[table["recipe"] == recipe]
         for name, (heading, style) in columns.items():
             shown[f"{heading}, {recipe}"] = [format(x, style) for x in part[name]]
@@ -111,7 +111,7 @@ def _only_largest(table: pd.DataFrame) -> str:
 
 def figure_2a(study: Study) -> Output:
     values = {}
-    for row in rows.BOTH_RECIPES:
+    for row in rows.RECIPES:
         binary, wrong = _mean_information(_model(study, row))
         values[row] = {"binary": binary, "wrong": wrong}
     table = _by_benchmark(study, values)
@@ -133,7 +133,7 @@ def figure_2a(study: Study) -> Output:
 def figure_2b(study: Study) -> Output:
     counts = {
         row: {"informative_distractors": informative_distractors(_model(study, row)).sum(1)}
-        for row in rows.BOTH_RECIPES
+        for row in rows.RECIPES
     }
     table = _by_benchmark(study, counts)
     caption = (
@@ -145,7 +145,7 @@ def figure_2b(study: Study) -> Output:
     else:
         table["date"] = study.dates.reindex(table["benchmark"]).to_numpy()
         dated = table.dropna(subset="date")
-        for recipe in ("default", "paper"):
+        for recipe in (row.variant for row in reversed(rows.RECIPES)):
             part = dated.loc[dated["recipe"] == recipe]
             if min(part["date"].nunique(), part["informative_distractors"].nunique()) > 2:
                 rho = part["date"].rank().corr(part["informative_distractors"].rank())

@@ -79,7 +79,7 @@ def table_3(study: Study) -> Output:
     check_distractors(study.data)
     records = []
     by_row: dict[rows.Method, list[pd.DataFrame]] = {}
-    for trial in _trials(study, rows.BOTH_RECIPES):
+    for trial in _trials(study, rows.RECIPES):
         scores = {name: trial.on_whole_bank(seen) for name, seen in _SCENARIOS.items()}
         scores["reference"] = study.whole([trial.row])[0].theta[trial.held]
         by_row.setdefault(trial.row, []).append(pd.DataFrame(scores))
@@ -91,7 +91,7 @@ def table_3(study: Study) -> Output:
             )
             folds = pd.DataFrame(each)
             records.append(
-                {"recipe": row.recipe, "scenario": name, **folds.mean().to_dict()}
+                {"recipe": row.variant, "scenario": name, **folds.mean().to_dict()}
                 | folds.std().add_suffix("_sd").to_dict()
                 | {f"{how}_pooled": value for how, value in pooled.items()}
             )

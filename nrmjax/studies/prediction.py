@@ -31,7 +31,7 @@ def table_1(study: Study) -> Output:
         train = data.subset(cells=data.answered & ~test)
         fits = study.fits(rows.TABLE, f"cells-{fold + 1}", train)
         for row, fit in zip(rows.TABLE, fits, strict=True):
-            about = {"model": row.label, "type": row.kind, "recipe": row.recipe, "fold": fold + 1}
+            about = {"model": row.label, "type": row.kind, "recipe": row.variant, "fold": fold + 1}
             records.append(about | held_out_metrics(fit.model, data, test))
     folds = pd.DataFrame(records)
     metrics = [name for name in _HEADINGS if name in folds]
@@ -44,7 +44,7 @@ def table_1(study: Study) -> Output:
         shown[_HEADINGS[name]] = [plus_minus(mean, sd, 4) for mean, sd in pairs]
     caption = (
         f"Mean ± sd over {len(study.fold_numbers)} of {study.folds} folds of cells. Acc is top-1 "
-        "accuracy and LL is log-loss, both against the LLM's top option. The last two rows use "
+        "accuracy and LL is log-loss, both against the LLM's top option. The last three rows use "
         "priors and run to convergence; the others take Adam's 2,500 steps at 0.05."
     )
     if data.probs is None:

@@ -9,10 +9,18 @@ class Method(NamedTuple):
     label: str
     model: str
     recipe: Literal["default", "paper"] = "paper"
+    tether: float | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.model}-{self.recipe}"
+        """That of its parts' files. In folders of version 1, "default" meant without a tether."""
+        tethered = self.model == "llm-nrm" and self.recipe == "default" and self.tether is None
+        return f"{self.model}-{'tethered' if tethered else self.recipe}"
+
+    @property
+    def variant(self) -> str:
+        """For the tables' `recipe` column."""
+        return "untethered" if self.tether == 0 else self.recipe
 
     @property
     def kind(self) -> str:
@@ -26,6 +34,7 @@ SOFT = Method("NRM, soft channel", "bock")
 HARD = Method("NRM, hard channel", "bock-hard")
 PAPER = Method("LLM-NRM, paper's recipe", "llm-nrm")
 PRIOR_TWO_PL = Method("2PL with item priors", "2pl", "default")
+UNTETHERED = Method("LLM-NRM, priors but no tether", "llm-nrm", "default", 0)
 DEFAULT = Method("LLM-NRM, nrmjax default", "llm-nrm", "default")
 
 TABLE = (
@@ -44,10 +53,11 @@ TABLE = (
     Method("… without sharpness", "no-sharpness"),
     Method("… without position bias", "no-bias"),
     PRIOR_TWO_PL,
+    UNTETHERED,
     DEFAULT,
 )
-BOTH_RECIPES = (PAPER, DEFAULT)
-COMPETITORS = (TWO_PL, FOUR_PL, PSN, SOFT, PAPER, PRIOR_TWO_PL, DEFAULT)
+RECIPES = (PAPER, UNTETHERED, DEFAULT)
+COMPETITORS = (TWO_PL, FOUR_PL, PSN, SOFT, PAPER, PRIOR_TWO_PL, UNTETHERED, DEFAULT)
 
 # Figure 3a's two other ways to a short test.
 GREEDY = "Default with nrmjax select"

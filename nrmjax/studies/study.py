@@ -31,6 +31,7 @@ from nrmjax.workflows.fitting import fit_checked
 from nrmjax.workflows.settings import Settings
 
 FORMAT_VERSION = 1
+_PART_VERSION = 2  # of a fit, whose prior holds the tether from version 2 on
 _ENTRIES_IN_MEMORY = 120_000_000  # over the fits that run at once: about 2 GB
 _UNCERTAINTY = ("theta_covariance", "item_variance")
 
@@ -147,7 +148,7 @@ class Study:
             self.log(f"{part}: {row.model}, {row.recipe} recipe")
             with jax.enable_x64(x64):  # the setting is per thread
                 rule = ObservationRule(censored=row.recipe != "paper")
-                settings = Settings(model=row.model, recipe=row.recipe)
+                settings = Settings(model=row.model, recipe=row.recipe, tether=row.tether)
                 found = fit_checked(responses, settings, rule, Cautions(responses.models), tick)
             _save(found, missing[row])
 
@@ -166,7 +167,7 @@ def _save(found: Fit, path: Path) -> None:
     about, parameters = store_model(found.model, found.prior)
     about |= {"converged": bool(found.converged), "settings": dict(found.settings)}
     rest: dict[str, Any] = {name: getattr(found, name) for name in _UNCERTAINTY}
-    rest |= {"format_version": FORMAT_VERSION, "part": as_json(about)}
+    rest |= {"format_version": _PART_VERSION, "part": as_json(about)}
     write_npz(path, parameters | rest)
 
 
@@ -174,7 +175,7 @@ def _save(found: Fit, path: Path) -> None:
 def _opened(path: Path) -> Iterator[Arrays]:
     try:
         with open_npz(path) as arrays:
-            arrays.check_version(FORMAT_VERSION)
+            arrays.check_version(_PART_VERSION)
             yield arrays
     except InputError as error:
         raise InputError(f"{error} To make this part again, delete the file.") from None

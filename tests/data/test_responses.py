@@ -82,7 +82,7 @@ def test_damaged_archives_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(InputError, match=r"a\.npz: the file is truncated"):
         load_archive(path)
-    np.savez(path, format_version=2, **GOOD)
+    np.savez(path, format_version=3, **GOOD)
     with pytest.raises(InputError, match="Upgrade nrmjax"):
         load_archive(path)
     np.savez(path, models=np.array(["a", None], object), **GOOD)

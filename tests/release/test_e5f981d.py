@@ -100,9 +100,11 @@ def test_a_study_goes_on_from_its_parts(copied):
     parts = {path: path.read_bytes() for path in Path("study/parts").rglob("*.npz")}
     assert main(["reproduce", "choices.npz", "--only", "figure2a", "-o", "study"]) == 0
     assert parts and all(path.read_bytes() == content for path, content in parts.items())
+    # The release's default had no tether, and its parts now serve for those rows.
     tables = (pd.read_csv(folder / "study/figure2a.csv") for folder in (FILES, Path()))
     then, now = (table.select_dtypes("number") for table in tables)
-    np.testing.assert_allclose(now[then.columns][: len(then)], then, atol=1e-4)
+    assert len(now) == 9
+    np.testing.assert_allclose(now[then.columns][:6], then, atol=1e-4)
 
 
 def test_scores_are_compared(copied, capsys):

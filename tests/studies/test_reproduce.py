@@ -28,7 +28,7 @@ def small_study():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(adam, "STEPS", 100)
         patch.setattr(rows, "TABLE", (rows.SOFT, rows.HARD, rows.PRIOR_TWO_PL, rows.DEFAULT))
-        patch.setattr(rows, "BOTH_RECIPES", (PAPER, rows.DEFAULT))
+        patch.setattr(rows, "RECIPES", (PAPER, rows.UNTETHERED, rows.DEFAULT))
         patch.setattr(rows, "COMPETITORS", (rows.PRIOR_TWO_PL, rows.DEFAULT))
         patch.setattr(new_llms, "TEST_SIZES", (5, 100))
         yield

@@ -52,16 +52,16 @@ def test_odd_llms(fleet, as_probs):
     assert board.theta[1:3].max() < board.theta[able].min()
     assert "at chance" in flags[1] and "at chance" in flags[2]
     assert "no responses" in flags[3] and board.theta_se[3] == pytest.approx(1, abs=0.05)
-    assert board["rank"][4] == board["rank"][5] and "near-duplicate" in flags[4]
+    assert board["rank"][4] == board["rank"][5]
 
 
 def test_a_dozen_checkpoints_stay_together(fleet):
     choice, key = fleet
     rng = np.random.default_rng(0)
     copies = np.where(rng.random((12, 600)) < 0.01, rng.integers(4, size=(12, 600)), choice[0])
-    _, board = fitted(key, choice=np.concatenate([choice, copies]))
+    fit, board = fitted(key, choice=np.concatenate([choice, copies]))
     assert np.ptp(board.theta[14:]) < 0.3
-    assert board["flags"][14:].str.contains("near-duplicate").all()
+    assert fit.weights[[0, *range(14, 26)]].sum() < 1.1
     assert board[:14].theta.corr(board[:14].accuracy, method="spearman") > 0.85
 
 

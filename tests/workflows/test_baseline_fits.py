@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import nrmjax
-from benchmarks.reproduce_mirt import answers
+from benchmarks.mirt_2pl import answers
 from nrmjax import InputError, NrmjaxWarning, Responses
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")

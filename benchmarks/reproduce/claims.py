@@ -13,7 +13,7 @@ def verdict(yes, no):
 
 def judge(folder, recipe):
     """Each claim's verdict for the LLM-NRM under one recipe."""
-    ours = {"paper": rows.PAPER, "default": rows.DEFAULT}[recipe].label
+    ours = next(row.label for row in rows.RECIPES if row.variant == recipe)
 
     def read(name):
         return pd.read_csv(folder / f"{name}.csv")
@@ -25,7 +25,7 @@ def judge(folder, recipe):
             label
             for label in labels
             if not label.startswith(related)
-            and (recipe == "default" or label != rows.PRIOR_TWO_PL.label)
+            and (recipe != "paper" or label != rows.PRIOR_TWO_PL.label)
         ]
 
     def wins(metric, pick):

@@ -1,6 +1,6 @@
 """The 2PL against R mirt, on 1,000 simulated examinees, where the two estimators should agree.
 
-python -m benchmarks.reproduce_mirt [RSCRIPT] > tests/workflows/mirt_2pl.csv
+python -m benchmarks.mirt_2pl [RSCRIPT] > tests/workflows/mirt_2pl.csv
 
 RSCRIPT must have mirt: `micromamba create -p .tools/r -c conda-forge r-mirt` installs one.
 """

@@ -1,6 +1,6 @@
 """The whole study on the four sets and at the paper's size, and the tables of docs/claims.md.
 
-python -m benchmarks.reproduce DIR [run] [simulation] [tables]
+python -m benchmarks.reproduce.study DIR [run] [simulation] [tables]
 
 `run` and `simulation` are `nrmjax reproduce`, and resume as it does. `tables` reads their files.
 """
@@ -14,7 +14,7 @@ import pandas as pd
 
 import nrmjax
 from benchmarks.common import DATA, PAPER_OPTIONS, PAPER_SIZE, SETS, header, row
-from benchmarks.reproduce_claims import judge
+from benchmarks.reproduce.claims import judge
 from nrmjax.cli.main import main
 from nrmjax.studies import rows
 from nrmjax.studies.output import plus_minus
@@ -76,8 +76,8 @@ def tables(folder):
     def competitors(table):
         return table["model"].isin([competitor.label for competitor in rows.COMPETITORS])
 
-    for recipe, label in (("paper", "paper's"), ("default", "default")):
-        header(f"Claim, by the {label} recipe", *SETS)
+    for recipe in (method.variant for method in rows.RECIPES):
+        header(f"Claim, by the {recipe} recipe", *SETS)
         verdicts = pd.DataFrame({name: judge(folder / name, recipe) for name in SETS})
         for claim, cells in verdicts.iterrows():
             row(claim, *cells)
