@@ -12,6 +12,7 @@ from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
 from nrmjax.engine.packing import Rows
 from nrmjax.fitting import pilot
+from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.penalty import Penalty
 from nrmjax.fitting.stages import Fitter, Stage
@@ -36,11 +37,13 @@ def fit_default(
     start: dict[str, np.ndarray] | None = None,
     tolerance: float = TOLERANCE,
     max_steps: int = MAX_STEPS,
+    descent: Descent | None = None,
     tick: Tick = silent,
 ) -> Estimate:
     """`gate` None leaves the gate to the data. `tether` is for the prior that the fit chooses.
 
-    `start` holds starting values for the LLMs; the items' follow from those.
+    `start` holds starting values for the LLMs; the items' follow from those. With a `descent`,
+    its optimiser takes step 4 in place of Newton's method, from those starting values.
     """
     tick("Finding relatives", None, None)
     fleet, rasch = measure_fleet(data, rule)
@@ -73,5 +76,13 @@ def fit_default(
             items=layout.scatter(pilot.prior_mean(stage.prior, data)),
             curvature=stage.curvature.scaled(data.n_items / sample.index.size),
         )
-    found = fitter.finish(layout, rows, stage, tolerance=tolerance, max_steps=max_steps)
+    if descent:
+        first = {"theta": stage.prior.measured.starting_theta}
+        llms = rows.pack(start or first | {"gate_intercept": prior.gate_intercept_mean})
+        stage, fitter.steps = (
+            Stage(stage.prior, llms, layout.scatter(pilot.prior_mean(stage.prior, data))),
+            0,
+        )
+    how = {"tolerance": tolerance, "max_steps": max_steps, "descent": descent}
+    found = fitter.finish(layout, rows, stage, **how)
     return found._replace(gate_evidence=evidence)

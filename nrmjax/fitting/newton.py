@@ -31,6 +31,7 @@ class Stop(enum.Enum):
     CONVERGED = ""
     MAX_STEPS = "Raise max_steps (--max-steps), or shut the gate."
     NO_DESCENT = "No step lowers the loss any further. Shut the gate, or raise the tolerance."
+    OPTIMIZER = "Raise max_steps (--max-steps), or give an optimizer whose learning rate decays."
 
 
 class State(NamedTuple):

@@ -8,6 +8,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.engine.gradient import gradient_pass
 from nrmjax.engine.layout import Layout
 from nrmjax.engine.packing import Rows
+from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import pilot_items, prior_mean
@@ -33,6 +34,7 @@ def refit(
     same_fleet: bool = False,
     tolerance: float,
     max_steps: int,
+    descent: Descent | None = None,
     tick: Tick = silent,
 ) -> Estimate:
     """`start` holds every parameter by name, with NaN for new LLMs and new items.
@@ -59,7 +61,9 @@ def refit(
         problem = fitter.problem(sample, rows, prior)
         curvature = problem.curvature(problem.at(llms, sample.scatter(items)))
         stage = stage._replace(curvature=curvature.scaled(data.n_items / index.size))
-    return fitter.finish(layout, rows, stage, tolerance=tolerance, max_steps=max_steps)
+    return fitter.finish(
+        layout, rows, stage, tolerance=tolerance, max_steps=max_steps, descent=descent
+    )
 
 
 def _place(

@@ -14,8 +14,10 @@ from nrmjax.engine.packing import Rows
 from nrmjax.engine.sweeping import compile_ahead
 from nrmjax.fitting import pilot
 from nrmjax.fitting.basis import choose_basis, shared_patterns
+from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.newton import Newton, State, Stop
+from nrmjax.fitting.optimizer import descend
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.problem import Problem
 from nrmjax.fitting.sandwich import chunk_influence, influence_arguments, theta_covariance
@@ -79,6 +81,13 @@ class Fitter:
         start = newton.problem.at(stage.llms, stage.items)
         return newton.run(newton.init(start, stage.curvature), tick)
 
+    def minimise(self, newton: Newton, descent: Descent | None, stage: Stage) -> State:
+        if descent is None:
+            return self.run("Fitting", newton, stage)
+        found = descend(descent, self.data, self.rule, newton, stage.llms, stage.items)
+        self.steps += found.steps
+        return found
+
     def settle(self, label: str, layout: Layout, rows: Rows, stage: Stage) -> Stage:
         """Fit a sample roughly, by turns with choosing the prior, until both settle."""
         for _ in range(_PRIOR_ROUNDS):
@@ -133,10 +142,11 @@ class Fitter:
         """
         allowed = 2e-3 if not self.own_prior else 0.02 if rows.switches.gate else np.inf
         most, rounds = self.steps + how.pop("max_steps"), _SCALE_ROUNDS
+        descent: Descent | None = how.pop("descent")
         while True:
             problem = self.problem(layout, rows, stage.prior)
             newton = Newton(problem, max_steps=most - self.steps, confirm=True, **how)
-            found, rounds = self.run("Fitting", newton, stage), rounds - 1
+            found, rounds = self.minimise(newton, descent, stage), rounds - 1
             point, fresh = found.point, found.travelled < 1
             curvature = found.curvature if fresh else problem.curvature(point)
             at_minimum = Stage(stage.prior, point.llms, point.items, curvature)

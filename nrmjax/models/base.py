@@ -4,14 +4,18 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nrmjax.data.responses import Responses
 from nrmjax.models.equations import option_masks
+
+_BLOCK_ENTRIES = 2**19
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,7 +29,8 @@ class Design:
 
     @classmethod
     def of(cls, data: Responses, group: np.ndarray | None = None) -> "Design":
-        return cls(data.key, data.n_options, data.positional, group)
+        """Copies, so that a later edit of the responses cannot reach code compiled for a model."""
+        return cls(data.key.copy(), data.n_options.copy(), data.positional.copy(), group)
 
     def __getitem__(self, items: np.ndarray | slice) -> "Design":
         group = None if self.group is None else self.group[items]
@@ -70,5 +75,28 @@ class Model(eqx.Module):
         return self.log_probs()[:, items]
 
     def prediction_blocks(self) -> Iterator[tuple[slice, Float[np.ndarray, "llms block options"]]]:
-        """Probabilities for one run of items at a time. Override it to keep memory small."""
-        yield slice(None), np.exp(np.asarray(self.log_probs()))
+        """Probabilities for one run of items at a time, so that memory stays small."""
+        if not gives_blocks(self):
+            yield slice(None), np.exp(np.asarray(_log_probs(self, None)))
+            return
+        shape = jax.eval_shape(lambda: self.log_probs()).shape
+        for run in runs_of_items(*shape):
+            items = np.minimum(np.arange(run.start, run.stop), shape[1] - 1)
+            yield run, np.exp(np.asarray(_log_probs(self, items))[:, : shape[1] - run.start])
+
+
+@eqx.filter_jit
+def _log_probs(model: Model, items: Int[Any, " block"] | None) -> Array:
+    return model.log_probs() if items is None else model.block_log_probs(items)
+
+
+def gives_blocks(model: Model) -> bool:
+    """Whether `block_log_probs` is the model's own, and as new as its `log_probs`."""
+    cls = next(c for c in type(model).__mro__ if {"log_probs", "block_log_probs"} & {*vars(c)})
+    return "block_log_probs" in vars(cls)
+
+
+def runs_of_items(n_llms: int, n_items: int, width: int) -> list[slice]:
+    """Runs of one length, which cover the items. The last may pass the end."""
+    size = min(n_items, max(1, _BLOCK_ENTRIES // (n_llms * width)))
+    return [slice(start, start + size) for start in range(0, n_items, size)]

@@ -6,22 +6,46 @@ four-parameter logistic curve with some parts switched off. SD-IR is a mixture o
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jaxtyping import Array, Float
-from scipy.special import expit, gammaln, softmax
+from scipy.special import gammaln
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
-from nrmjax.models.base import Design, Model
+from nrmjax.models.base import Design, Model, runs_of_items
 from nrmjax.models.equations import ABSENT
 
-_BLOCK = 2**19
+TINY = 1e-30  # the least probability whose logarithm is taken
+
+
+def logistic_chances(
+    theta: Any,
+    slope: Any,
+    intercept: Any,
+    floor: Any = 0.0,
+    ceiling: Any = 1.0,
+    special: Any = scipy.special,
+) -> tuple[Any, Any]:
+    """`Logistic`'s P(right) and P(wrong), each without cancellation. `special` may be JAX's."""
+    z = slope * theta + intercept
+    up, down = special.expit(z), special.expit(-z)
+    return floor * down + ceiling * up, (1 - floor) * down + (1 - ceiling) * up
+
+
+def signal_probs(
+    theta: Any, plausibility: Any, signal: Any, is_key: Any, exists: Any, special: Any
+) -> Float[Any, "options *cells"]:
+    """`SignalDetection`'s probabilities. `special` is SciPy's or JAX's."""
+    logits = plausibility + ABSENT * ~exists
+    known, unknown = (special.softmax(x, axis=0) for x in (logits + is_key * signal[None], logits))
+    return special.expit(theta)[None] * known + special.expit(-theta)[None] * unknown
 
 
 class Baseline(Model):
@@ -50,16 +74,24 @@ class Baseline(Model):
     def ability(self) -> Float[Array, " llms"]:
         return self.theta
 
+    def log_probs(self) -> Float[Array, "llms items options"]:
+        return self.block_log_probs(slice(None))
+
+    def block_log_probs(self, items: Any) -> Float[Array, "llms block options"]:
+        probs = self._probs(lambda x: jnp.asarray(x)[items][None], jax.scipy.special)
+        exists = jnp.asarray(_masks(self.design)[1])[items]
+        return jnp.where(exists[None], jnp.log(jnp.maximum(probs, TINY)), ABSENT)
+
     def prediction_blocks(self) -> Iterator[tuple[slice, Float[np.ndarray, "llms block options"]]]:
-        host = jax.tree.map(lambda x: np.asarray(x, float), self)
-        size = max(1, _BLOCK // (len(self.theta) * int(self.design.n_options.max())))
-        for start in range(0, len(self.design.key), size):
-            items = slice(start, start + size)
-            yield items, host._probs(items).astype(np.float32)
+        """In NumPy, so that predicting compiles nothing."""
+        host, design = jax.tree.map(lambda x: np.asarray(x, float), self), self.design
+        for items in runs_of_items(len(self.theta), len(design.key), int(design.n_options.max())):
+            probs = host._probs(lambda x, items=items: x[items][None], scipy.special)
+            yield items, probs.astype(np.float32)
 
     @abc.abstractmethod
-    def _probs(self, items: slice) -> Float[np.ndarray, "llms block options"]:
-        """`log_probs` in NumPy and without the logarithm, so that predicting compiles nothing."""
+    def _probs(self, take: Callable, special: Any) -> Float[Any, "llms block options"]:
+        """`take` cuts an array of the items to the block, with a first axis for the LLMs."""
 
     def _check_shapes(self, per_option: str) -> None:
         bank = (len(self.design.key), int(self.design.n_options.max()))
@@ -110,42 +142,25 @@ class Logistic(Baseline):
 
     def right_and_wrong(self, theta: Any, items: Any = slice(None)) -> tuple[np.ndarray, ...]:
         """P, 1 − P and dP/dθ at these abilities, in NumPy, each of shape (abilities, items)."""
-
-        def host(x: Any, absent: float = 0.0) -> Any:
-            return absent if x is None else np.asarray(x)[items].astype(float)
-
-        a, c, d = host(self.slope), host(self.floor), host(self.ceiling, 1.0)
-        z = a * np.asarray(theta, float).reshape(-1, 1) + host(self.intercept)
-        up, down = expit(z), expit(-z)
-        return c * down + d * up, (1 - c) * down + (1 - d) * up, a * (d - c) * up * down
+        item = self._curve(lambda x: np.asarray(x)[items].astype(float))
+        theta = np.asarray(theta, float).reshape(-1, 1)
+        up, down = logistic_chances(theta, item["slope"], item["intercept"])
+        gain = item["slope"] * (item.get("ceiling", 1) - item.get("floor", 0))
+        return *logistic_chances(theta, **item), gain * up * down
 
     def information(self, theta: Any) -> Float[np.ndarray, "abilities items"]:
         """The Fisher information about θ in right or wrong."""
         right, wrong, rise = self.right_and_wrong(theta)
-        return rise**2 / np.maximum(right * wrong, 1e-30)
+        return rise**2 / np.maximum(right * wrong, TINY)
 
-    def log_probs(self) -> Float[Array, "llms items options"]:
-        z = self.slope[None] * self.theta[:, None] + self.intercept[None]
-        right, wrong = up, down = jax.nn.log_sigmoid(z), jax.nn.log_sigmoid(-z)
+    def _curve(self, take: Callable) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in ("slope", "intercept", "floor", "ceiling")}
+        return {name: take(x) for name, x in values.items() if x is not None}
 
-        def mix(low: Any, high: Any) -> Array:
-            low, high = (jnp.log(jnp.maximum(x, 1e-30)) * jnp.ones(z.shape[1]) for x in (low, high))
-            return jnp.logaddexp(low[None] + down, high[None] + up)
-
-        if self.floor is not None or self.ceiling is not None:
-            c = 0.0 if self.floor is None else self.floor
-            d = 1.0 if self.ceiling is None else self.ceiling
-            right, wrong = mix(c, d), mix(1 - c, 1 - d)
-        is_key, exists = _masks(self.design)
-        shares = jnp.log(jnp.maximum(jax.lax.stop_gradient(self.distractors), 1e-30))
-        shares = jnp.where(exists, shares, ABSENT)
-        return jnp.where(is_key[None], right[..., None], wrong[..., None] + shares[None])
-
-    def _probs(self, items: slice) -> Float[np.ndarray, "llms block options"]:
-        right, wrong, _ = self.right_and_wrong(self.theta, items)
-        probs = wrong[..., None] * np.asarray(self.distractors)[items]
-        probs[:, np.arange(probs.shape[1]), self.design.key[items]] = right
-        return probs
+    def _probs(self, take: Callable, special: Any) -> Float[Any, "llms block options"]:
+        right, wrong = logistic_chances(self.theta[:, None], **self._curve(take), special=special)
+        shares = take(jax.lax.stop_gradient(self.distractors))
+        return right[..., None] * take(_masks(self.design)[0]) + wrong[..., None] * shares
 
 
 class SignalDetection(Baseline):
@@ -163,22 +178,9 @@ class SignalDetection(Baseline):
     def __check_init__(self) -> None:
         self._check_shapes("plausibility")
 
-    def log_probs(self) -> Float[Array, "llms items options"]:
-        is_key, exists = _masks(self.design)
-        unknown = jnp.where(exists, self.plausibility, ABSENT)
-        known = unknown + is_key * self.signal[:, None]
-        theta = self.theta[:, None, None]
-        return jnp.logaddexp(
-            jax.nn.log_sigmoid(theta) + jax.nn.log_softmax(known)[None],
-            jax.nn.log_sigmoid(-theta) + jax.nn.log_softmax(unknown)[None],
-        )
-
-    def _probs(self, items: slice) -> Float[np.ndarray, "llms block options"]:
-        is_key, exists = (mask[items] for mask in _masks(self.design))
-        unknown = np.where(exists, np.asarray(self.plausibility)[items], ABSENT)
-        known = unknown + is_key * np.asarray(self.signal)[items, None]
-        theta = np.asarray(self.theta)[:, None, None]
-        return expit(theta) * softmax(known, 1) + expit(-theta) * softmax(unknown, 1)
+    def _probs(self, take: Callable, special: Any) -> Float[Any, "llms block options"]:
+        item = (take(x).T for x in (self.plausibility, self.signal, *_masks(self.design)))
+        return signal_probs(self.theta[None], *item, special=special).T
 
 
 CLASSES: dict[str, type[Baseline]] = {"logistic": Logistic, "signal-detection": SignalDetection}

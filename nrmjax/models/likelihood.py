@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +12,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from nrmjax.data.archive import CELL_ARRAYS
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
-from nrmjax.models.base import Model
+from nrmjax.models.base import Model, gives_blocks, runs_of_items
 from nrmjax.models.equations import option_masks
 from nrmjax.models.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
 
 _LEAVES = ("choice", "key", "n_options", "positional", "scored", *CELL_ARRAYS)
-_BLOCK_ENTRIES = 2**20
 
 
 def _flatten(data: Responses) -> tuple[list[Any], tuple[int, int]]:
@@ -58,32 +58,47 @@ def log_likelihood(
         weights: Multiplies each answer's term: one per item, as bootstrap counts; or LLMs × items,
             as a fold's mask.
     """
-    rule, shape = ObservationRule(unparsed).check(), (data.n_llms, data.n_items)
-    width = check_shape(model, data)
-    weights = jnp.ones(()) if weights is None else jnp.asarray(weights, float)
+    rule, width = ObservationRule(unparsed).check(), check_shape(model, data)
+    arguments = data, rule, jnp.asarray(probability_weight), check_weights(weights, data)
+    runs = runs_of_items(data.n_llms, data.n_items, width)
+    if len(runs) > 1 and gives_blocks(model):
+        return _in_blocks(model, len(runs), runs[0].stop, *arguments)
+    return _by_item(*arguments, slice(None), model.log_probs()).sum()
+
+
+def _by_item(
+    data: Responses,
+    rule: ObservationRule,
+    probability_weight: Array,
+    weights: Float[Array, "#llms #items"],
+    items: Int[Array, " block"] | slice,
+    log_probs: Float[Array, "llms block options"],
+) -> Float[Array, " block"]:
+    data, width = jax.tree.map(jnp.asarray, data), log_probs.shape[-1]
+    masks = option_masks(data.key[items][None], data.n_options[items][None], width)
+    cells = gather_cells(data, rule, items, width, with_wrong=True, xp=jnp)
+    each = cell_log_likelihood(
+        jnp.moveaxis(log_probs, -1, 0), observe(cells, *masks, probability_weight)
+    )
+    return (each * (weights[:, items] if weights.shape[1] > 1 else weights)).sum(0)
+
+
+@eqx.filter_jit
+def _in_blocks(model: Model, n_blocks: int, size: int, data: Responses, *rest: Any) -> Array:
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def block(items: Int[Array, " block"]) -> Array:
+        return _by_item(data, *rest, items, model.block_log_probs(items))
+
+    places = jnp.minimum(jnp.arange(n_blocks * size), data.n_items - 1).reshape(n_blocks, size)
+    return jax.lax.map(block, places).ravel()[: data.n_items].sum()
+
+
+def check_weights(weights: Any, data: Responses) -> Float[Array, "#llms #items"]:
+    weights = jnp.asarray(1 if weights is None else weights, float)
+    shape = data.n_llms, data.n_items
     if weights.shape not in ((), shape[1:], shape, (1, shape[1]), (shape[0], 1)):
         raise InputError(f"weights has shape {weights.shape}. Give {shape[1:]} or {shape}.")
-    weights, leaves = jnp.broadcast_to(weights, shape), jax.tree.map(jnp.asarray, data)
-
-    def total(log_probs: Array, items: Int[Array, " block"] | slice, counted: Any) -> Array:
-        masks = option_masks(leaves.key[items][None], leaves.n_options[items][None], width)
-        cells = gather_cells(leaves, rule, items, width, with_wrong=True, xp=jnp)
-        seen = observe(cells, *masks, probability_weight)
-        each = cell_log_likelihood(jnp.moveaxis(log_probs, -1, 0), seen)
-        return (each * weights[:, items] * counted).sum()
-
-    size = max(1, _BLOCK_ENTRIES // (data.n_llms * width))
-    if size >= data.n_items or type(model).block_log_probs is Model.block_log_probs:
-        return total(model.log_probs(), slice(None), 1)
-
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def block(places: Int[Array, " block"]) -> Array:
-        items = jnp.minimum(places, data.n_items - 1)
-        return total(model.block_log_probs(items), items, (places < data.n_items)[None])
-
-    return jax.lax.map(
-        block, jnp.arange(data.n_items + -data.n_items % size).reshape(-1, size)
-    ).sum()
+    return jnp.atleast_2d(weights)
 
 
 def check_shape(model: Model, data: Responses) -> int:

@@ -12,7 +12,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.models.base import Model
 from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.gauge import Unconstrained, in_gauge
-from nrmjax.models.likelihood import log_likelihood
+from nrmjax.models.likelihood import check_shape, check_weights, log_likelihood
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
@@ -49,21 +49,21 @@ def log_posterior(
             f"Expected an LLMNRM and a Prior, not {type(model).__name__} and "
             f"{type(prior).__name__}. For any other model, give None as the prior."
         )
+    check_shape(model, data)
     prior = with_fleet(prior, data, unparsed)
-    fleet = prior.measured
-    values, of_llms = gauged_log_prior(model.unconstrained(), prior, data.n_items)
-    model = model.with_unconstrained(values)
-    likelihood = log_likelihood(
-        model,
-        data,
-        probability_weight=prior.probability_weight,
-        unparsed=unparsed or fleet.unparsed,
-        weights=jnp.asarray(fleet.weight)[:, None]
-        * jnp.atleast_2d(1 if weights is None else weights),
-    )
+    fleet, (model, log_density) = prior.measured, log_prior(model, prior)
+    weights = check_weights(weights, data) * jnp.asarray(fleet.weight)[:, None]
+    how = {"probability_weight": prior.probability_weight, "unparsed": unparsed or fleet.unparsed}
+    return log_density + log_likelihood(model, data, weights=weights, **how)
+
+
+def log_prior(model: LLMNRM, prior: Prior) -> tuple[LLMNRM, Float[Array, ""]]:
+    """The model in the gauge, and all of `log_posterior` but that model's likelihood."""
+    values, of_llms = gauged_log_prior(model.unconstrained(), prior, len(model.slopes))
     items = jnp.stack([model.slopes.T, model.intercepts.T])
     facts = *model.design.masks(items.shape[1]), model.design.positional
-    return likelihood + of_llms + prior.for_items(jnp).log_prob(items, *facts).sum()
+    of_items = prior.for_items(jnp).log_prob(items, *facts).sum()
+    return model.with_unconstrained(values), of_llms + of_items
 
 
 def gauged_log_prior(

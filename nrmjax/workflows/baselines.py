@@ -4,12 +4,10 @@ import numpy as np
 
 from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
-from nrmjax.fitting import adam
-from nrmjax.fitting.baselines import logistic
-from nrmjax.fitting.baselines.binary import BetaTrainer, LogisticTrainer, TowerTrainer
-from nrmjax.fitting.baselines.blocks import Trainer, Training
-from nrmjax.fitting.baselines.options import SignalTrainer
+from nrmjax.fitting.baselines import logistic, trainers
+from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
+from nrmjax.fitting.module import fit_module
 from nrmjax.models.base import Design, Model
 from nrmjax.models.baselines import Logistic, SignalDetection, distractor_shares
 from nrmjax.models.observation import ObservationRule
@@ -19,45 +17,36 @@ from nrmjax.workflows.settings import BINARY, LOGISTIC, TOWERS, Settings
 def fit_baseline(
     data: Responses, settings: Settings, rule: ObservationRule, tick: Tick
 ) -> tuple[Model, Estimate]:
-    model, settle, design = settings.model, settings.recipe == "default", Design.of(data)
-
-    def limit(to_converge: int) -> int:
-        given = settings.max_steps
-        return given if given is not None else to_converge if settle else adam.STEPS
-
+    model, descent, design = settings.model, settings.descent(data, tick), Design.of(data)
     if not isinstance(model, str):
-        steps = limit(adam.MAX_STEPS)
-        found = adam.fit_module(model, data, rule, steps=steps, settle=settle, tick=tick)
-        return found.variables, Estimate({}, 0.0, *found[1:])
-    if settle and model in LOGISTIC:
-        how = limit(logistic.MAX_STEPS), settings.tolerance, tick
+        return fit_module(model, data, rule, descent)
+    if descent.settle and model in LOGISTIC:
+        given = descent if settings.optimizer else None
+        steps = logistic.MAX_STEPS if given or settings.max_steps is None else settings.max_steps
+        how = steps, settings.tolerance, tick, given
         estimate = logistic.fit_logistic(data, rule, LOGISTIC[model], *how)
     else:
-        estimate = _train(model, data, rule, limit(adam.MAX_STEPS), settle, tick)
+        estimate = _train(model, data, rule, descent)
     if model == "sd-ir":
         return SignalDetection.from_parameters(design, estimate.parameters), estimate
     shares = {"distractors": distractor_shares(data)}
     return Logistic.from_parameters(design, estimate.parameters | shares), estimate
 
 
-def trainer_for(name: str, *, priors: bool) -> Trainer:
+def trainer_for(name: str, *, priors: bool) -> trainers.Trainer:
     if name in LOGISTIC:
-        return LogisticTrainer(LOGISTIC[name])
+        return trainers.LogisticTrainer(LOGISTIC[name])
     if name in TOWERS:
-        return TowerTrainer(name)
-    return BetaTrainer(priors) if name == "beta3-irt" else SignalTrainer(priors)
+        return trainers.TowerTrainer(name)
+    return (trainers.BetaTrainer if name == "beta3-irt" else trainers.SignalTrainer)(priors=priors)
 
 
-def _train(
-    name: str, data: Responses, rule: ObservationRule, steps: int, settle: bool, tick: Tick
-) -> Estimate:
-    problem = Training(trainer_for(name, priors=settle), data, rule)
-    arguments = problem.objective, problem.variables, problem.inputs
-    found = adam.descend(*arguments, work=problem.work, steps=steps, settle=settle, tick=tick)
-    values = problem.values(found.variables)
-    if settle and name in BINARY:
+def _train(name: str, data: Responses, rule: ObservationRule, descent: Descent) -> Estimate:
+    estimate = trainers.train(trainer_for(name, priors=descent.settle), data, rule, descent)
+    if descent.settle and name in BINARY:
+        values = estimate.parameters
         theta, slope = values["theta"], values["slope"]
         centre, spread = theta.mean(), np.maximum(theta.std(), 1e-6)
         values["theta"], values["slope"] = (theta - centre) / spread, slope * spread
         values["intercept"] = values["intercept"] + slope * centre
-    return Estimate(values, 0.0, *found[1:])
+    return estimate

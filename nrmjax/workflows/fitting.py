@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Literal
 
 import numpy as np
+import optax
 
 import nrmjax
 from nrmjax.data.errors import warn
@@ -39,6 +40,7 @@ def fit(
     abilities: Grouping | None = None,
     start: Fit | None = None,
     anchor: Fit | None = None,
+    optimizer: optax.GradientTransformation | None = None,
     tolerance: float = default.TOLERANCE,
     max_steps: int | None = None,
     progress: bool | None = None,
@@ -62,8 +64,10 @@ def fit(
         start: An earlier fit of much the same data. Its prior, gate and parameters are the
             starting point, which is quicker. A warning says so if it cannot serve.
         anchor: An earlier fit whose scale to keep. It also serves as `start`.
+        optimizer: Any Optax optimiser, in place of Newton's method or the paper's Adam.
         tolerance: Stop when the next step would move no θ by this many standard errors.
-        max_steps: The most steps on the whole bank: 200 by default, 2,500 for the paper's recipe.
+        max_steps: The most steps on the whole bank: 200 for Newton's method, 10,000 for an
+            optimiser, and 2,500 for the paper's recipe.
         progress: Show a progress bar. By default it shows in terminals and notebooks.
     """
     settings = Settings(
@@ -75,6 +79,7 @@ def fit(
         abilities=abilities,
         start=start,
         anchor=anchor,
+        optimizer=optimizer,
         tolerance=tolerance,
         max_steps=max_steps,
     )
@@ -109,8 +114,7 @@ def fit_checked(
     else:
         if settings.recipe == "paper":
             switches = switches._replace(gate=switches.gate and settings.gate is not False)
-            steps = paper.STEPS if steps is None else steps
-            estimate = paper.fit_paper(data, rule, switches, steps, tick)
+            estimate = paper.fit_paper(data, rule, switches, settings.descent(data, tick))
         else:
             groups = None if settings.abilities is None else read_groups(settings.abilities, data)
             steps = default.MAX_STEPS if steps is None else steps
@@ -141,6 +145,7 @@ def fit_checked(
             "recipe": settings.recipe,
             **rule._asdict(),
             "tether": estimate.prior.tether if estimate.prior else 0.0,
+            "optimizer": settings.optimizer and "given",
             "tolerance": settings.tolerance,
             "steps": estimate.steps,
             "loss": float(estimate.loss),
@@ -161,6 +166,9 @@ def _default(
 ) -> Estimate:
     prior, gate, start = settings.prior, settings.gate, settings.start or settings.anchor
     tether = prior.tether if prior else TETHER if settings.tether is None else settings.tether
+    if settings.optimizer:
+        descent = settings.descent(data, how["tick"])
+        how = how | {"descent": descent, "max_steps": descent.max_steps}
     values = start and carried_over(start, data, settings.name, tether)
     if start and start.prior and values and gate in (None, "fallback" in values):
         given = prior and dataclasses.replace(prior, fleet=prior.fleet or start.prior.fleet)

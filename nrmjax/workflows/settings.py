@@ -7,9 +7,13 @@ import numbers
 from typing import Any
 
 import numpy as np
+import optax
 
 from nrmjax.data.errors import InputError
+from nrmjax.data.progress import Tick
+from nrmjax.data.responses import Responses
 from nrmjax.fitting.default import TOLERANCE
+from nrmjax.fitting.descent import Descent
 from nrmjax.models.base import Model
 from nrmjax.models.llm_nrm import EPSILON, LLMNRM, VARIANTS, Switches
 from nrmjax.models.prior import Prior
@@ -36,6 +40,7 @@ class Settings:
     abilities: Any = None
     start: Fit | None = None
     anchor: Fit | None = None
+    optimizer: optax.GradientTransformation | None = None
     tolerance: float = TOLERANCE
     max_steps: int | None = None
 
@@ -51,6 +56,10 @@ class Settings:
                 all(isinstance(x, Fit | None) for x in fits),
                 "start and anchor are Fits; see nrmjax.load",
             ),
+            (
+                isinstance(self.optimizer, optax.GradientTransformation | None),
+                "optimizer is one of Optax's, such as optax.adam(0.05)",
+            ),
             (_number(self.tolerance) > 0, "tolerance is above 0"),
             (steps is None or _number(steps) >= 0, "max_steps is 0 or more"),
         ):
@@ -60,6 +69,9 @@ class Settings:
         self._refuse_what_cannot_be_honoured()
         if self.prior and self.tether is not None:
             self.prior = dataclasses.replace(self.prior, tether=self.tether)
+
+    def descent(self, data: Responses, tick: Tick) -> Descent:
+        return Descent.of(data, self.optimizer, self.max_steps, self.recipe == "default", tick)
 
     @property
     def switches(self) -> Switches | None:
@@ -97,10 +109,10 @@ class Settings:
                 )
         if self.gate and not (self.switches and self.switches.gate):
             raise InputError(f"The model {self.name!r} has no gate to open. Use 'llm-nrm'.")
-        if self.abilities is not None and not (full and self.anchor is None):
+        if self.abilities is not None and not (full and self.anchor is self.optimizer is None):
             raise InputError(
                 "Cannot fit with these settings: several abilities need the default recipe, an "
-                "LLM-NRM model and no anchor."
+                "LLM-NRM model, no anchor and no optimizer."
             )
         model = self.model
         if (

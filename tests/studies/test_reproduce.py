@@ -11,7 +11,7 @@ import nrmjax
 from nrmjax import InputError
 from nrmjax.cli.main import main
 from nrmjax.data.responses import WRONG
-from nrmjax.fitting import adam
+from nrmjax.fitting import descent
 from nrmjax.models.information import item_information
 from nrmjax.studies import STUDIES, new_llms, rows
 from nrmjax.studies.frozen import Frozen
@@ -26,7 +26,7 @@ PAPER = rows.Method(rows.PAPER.label, "bock")
 @pytest.fixture(scope="module", autouse=True)
 def small_study():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(adam, "STEPS", 100)
+        patch.setattr(descent, "STEPS", 100)
         patch.setattr(rows, "TABLE", (rows.SOFT, rows.HARD, rows.PRIOR_TWO_PL, rows.DEFAULT))
         patch.setattr(rows, "RECIPES", (PAPER, rows.UNTETHERED, rows.DEFAULT))
         patch.setattr(rows, "COMPETITORS", (rows.PRIOR_TWO_PL, rows.DEFAULT))

@@ -1,19 +1,27 @@
 """The default fit of 1PL to 4PL: normal priors on the items, and Newton's method on θ.
 
 P = c + (1 − c) σ(v) σ(a θ + b), with c = σ(u). Given θ the items are independent, so each is
-solved alone and eliminated. It is all NumPy, so a new shape of data costs no compilation.
+solved alone and eliminated. That is all NumPy, so a new shape of data costs no compilation.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy.special import logit
+import scipy.special
+from jaxtyping import Array, Bool, Float
+from scipy.special import expit, logit
 
-from nrmjax.data.progress import Tick, silent
+from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
+from nrmjax.engine.devices import device_float
+from nrmjax.engine.losses import Named, Tiling
+from nrmjax.fitting.baselines.trainers import LogisticTrainer
+from nrmjax.fitting.clusters import clustered_covariance
+from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
+from nrmjax.fitting.newton import Stop
 from nrmjax.models.fleet.tally import Tally, shares
 from nrmjax.models.observation import ObservationRule
 
@@ -22,6 +30,7 @@ _BLOCK_CELLS = 30_000
 _PRIOR_ROUNDS = 30
 _DOUBT = 10  # imagined items that steady the prior's estimate on a small bank
 _SD_RANGE = np.array([[0.5, 4.0], [0.25, 2.0]])
+_TRAINER = LogisticTrainer(4)
 
 Items = Float[np.ndarray, "items parts"]  # b, then a, u and v as far as the model has them
 
@@ -35,45 +44,62 @@ class _Profile(NamedTuple):
     loss: float
     gradient: Float[np.ndarray, " llms"]
     hessian: Float[np.ndarray, "llms llms"]
-    scatter: Float[np.ndarray, "llms llms"]  # of the items' own gradients
+    scores: Float[np.ndarray, "items llms"]  # the items' own gradients
 
 
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.clip(x, -30, 30)))
+def _curve(items: Any, special: Any = scipy.special) -> Named:
+    """The items' parameters as `Logistic` names them. `special` may be JAX's."""
+    intercept, *parts = items.T
+    curve = {"intercept": intercept, "slope": parts[0] if parts else 1 + 0 * intercept}
+    if len(parts) > 1:
+        curve["floor"] = special.expit(parts[1])
+    if len(parts) > 2:
+        curve["ceiling"] = 1 - special.expit(-parts[1]) * special.expit(-parts[2])
+    return curve
+
+
+def _in_gauge(theta: Any, share: Any, scaled: bool) -> Any:
+    theta = theta - (share * theta).sum()
+    return theta / (share * theta**2).sum() ** 0.5 if scaled else theta
 
 
 def _cells(theta: np.ndarray, items: Items, right: np.ndarray, seen: np.ndarray) -> tuple:
-    """The loss per item; per cell, residuals and the root of the information for z, u and v."""
+    """The loss per item. Per cell: Pearson's residual, the loss's curvature in P over its
+    expectation, and the root of the information for z, u and v."""
     n = items.shape[1]
-    p = s = _sigmoid((items[:, 1:2] if n > 1 else 1) * theta + items[:, :1])
+    p = s = expit((items[:, 1:2] if n > 1 else 1) * theta + items[:, :1])
     rises = [s * (1 - s)]
     if n > 2:
-        c, top = _sigmoid(items[:, 2:3]), _sigmoid(items[:, 3:]) if n > 3 else 1.0
+        c, top = expit(items[:, 2:3]), expit(items[:, 3:]) if n > 3 else 1.0
         gain = (1 - c) * top
-        p = np.minimum(c + gain * s, 1 - 1e-13)
+        p = c + gain * s
         rises = [gain * rises[0], c * (1 - p), gain * (1 - top) * s][: n - 1]
-    error, scale = seen * p - right, seen / np.sqrt(p * (1 - p))
-    return -np.log1p(-np.abs(error)).sum(1), error * scale, [rise * scale for rise in rises]
+    p, wrong = np.clip(p, 1e-13, 1 - 1e-13), seen - right
+    loss, scale = -(right * np.log(p) + wrong * np.log(1 - p)).sum(1), seen / np.sqrt(p * (1 - p))
+    residual = (p - right) * scale
+    return loss, residual, residual**2 + right * wrong * scale**2, [x * scale for x in rises]
 
 
-def _exact_curvature(theta: np.ndarray, items: Items, slopes: np.ndarray) -> tuple:
-    """With a floor, the Hessian is not the information. From the cells' `slopes` for b, a, u and v:
-    each item's Hessian, and the derivative of each slope by z."""
-    n, c = items.shape[1], _sigmoid(items[:, 2:3])
-    top = _sigmoid(items[:, 3:]) if n > 3 else np.ones_like(c)
-    bend = slopes[:, 0] * (1 - 2 * _sigmoid(items[:, 1:2] * theta + items[:, :1]))
+def _exact_curvature(
+    theta: np.ndarray, items: Items, slopes: np.ndarray, roots: np.ndarray
+) -> tuple:
+    """With a floor, the Hessian is not the information. From the cells' `slopes` for b, a, u and v,
+    and the `roots` of their curvature through P: each item's Hessian, and the slopes' rises."""
+    n, c = items.shape[1], expit(items[:, 2:3])
+    top = expit(items[:, 3:]) if n > 3 else np.ones_like(c)
+    bend = slopes[:, 0] * (1 - 2 * expit(items[:, 1:2] * theta + items[:, :1]))
     by_z = np.stack([bend, bend * theta, -c * slopes[:, 0], (1 - top) * slopes[:, 0]][:n], 1)
     extra, totals = np.zeros((len(items), n, n)), slopes.sum(2)
     extra[:, 0], extra[:, 1] = by_z.sum(2), by_z @ theta
     extra[:, 2, 2:] = np.hstack([1 - 2 * c, -c])[:, : n - 2] * totals[:, 2:]
     extra[:, 3:, 3:] = ((1 - 2 * top) * totals[:, 3:])[..., None]
     extra = np.triu(extra) + np.triu(extra, 1).swapaxes(1, 2)
-    return slopes @ slopes.swapaxes(1, 2) + extra, slopes * slopes[:, :1] + by_z
+    return roots @ roots.swapaxes(1, 2) + extra, roots * roots[:, :1] + by_z
 
 
 @dataclasses.dataclass
 class _Problem:
-    right: Bool[np.ndarray, "items llms"]
+    right: Float[np.ndarray, "items llms"]
     seen: Bool[np.ndarray, "items llms"]
     mean: Items
     sd: Float[np.ndarray, " parts"]
@@ -83,14 +109,14 @@ class _Problem:
         right, seen, mean = 1.0 * self.right[block], 1.0 * self.seen[block], self.mean[block]
 
         def evaluate(x: Items, rows: np.ndarray | slice) -> list[np.ndarray]:
-            loss, residual, (first, *rest) = _cells(theta, x, right[rows], seen[rows])
+            loss, residual, bend, (first, *rest) = _cells(theta, x, right[rows], seen[rows])
             roots = np.stack([first, first * theta, *rest][: x.shape[1]], 1)
             offset = (x - mean[rows]) / self.sd
             gradient = (roots @ residual[..., None])[..., 0] + offset / self.sd
             inverse = np.linalg.inv(roots @ roots.swapaxes(1, 2) + np.diag(self.sd**-2.0))
             step = -(inverse @ gradient[..., None])[..., 0]
             loss = loss + 0.5 * (offset**2).sum(1)
-            return [x, loss, step, -(step * gradient).sum(1), inverse, roots, residual]
+            return [x, loss, step, -(step * gradient).sum(1), inverse, roots, residual, bend]
 
         state, length = evaluate(items[block].copy(), slice(None)), np.ones(len(mean))
         x, loss, step, gain = state[:4]
@@ -107,27 +133,28 @@ class _Problem:
     def at(self, theta: np.ndarray, start: Items) -> _Profile:
         n_llms = len(theta)
         items, variance = np.empty(start.shape), np.empty(start.shape)
-        loss, gradient = 0.5 * float(theta @ theta), np.zeros(n_llms)
-        hessian, scatter = np.eye(n_llms), np.zeros((n_llms, n_llms))
+        loss, gradient = 0.5 * float(theta @ theta), theta
+        hessian, scores = np.eye(n_llms), np.empty(self.seen.shape, np.float32)
         size = max(_BLOCK_CELLS // n_llms, 128)
         for block in (slice(i, i + size) for i in range(0, len(start), size)):
-            items[block], part, inverse, roots, residual = self.solve_items(theta, start, block)
+            items[block], part, *found = self.solve_items(theta, start, block)
+            inverse, roots, residual, bend = found
             variance[block] = np.diagonal(inverse, axis1=1, axis2=2)
             a = items[block, 1:2] if start.shape[1] > 1 else np.ones((1, 1))
             slopes, by_z = roots * residual[:, None], roots * roots[:, :1]
             if start.shape[1] > 2:
-                exact, by_z = _exact_curvature(theta, items[block], slopes)
+                exact, by_z = _exact_curvature(
+                    theta, items[block], slopes, roots * np.sqrt(bend)[:, None]
+                )
                 inverse = _positive_inverse(
                     exact + np.diag(self.sd**-2.0), 0.1 / self.sd.max() ** 2
                 )
-            across, scores = by_z * a[:, None], slopes[:, 0] * a
+            across, scores[block] = by_z * a[:, None], slopes[:, 0] * a
             across[:, 1:2] += slopes[:, :1]
             hessian[np.diag_indices(n_llms)] += (by_z[:, 0] * a**2).sum(0)
             hessian -= across.reshape(-1, n_llms).T @ (inverse @ across).reshape(-1, n_llms)
-            loss, gradient = loss + part, gradient + scores.sum(0)
-            scatter += scores.T @ scores
-        scatter -= np.outer(gradient, gradient) / len(start)
-        return _Profile(theta, items, variance, loss, gradient + theta, hessian, scatter)
+            loss, gradient = loss + part, gradient + scores[block].sum(0, dtype=float)
+        return _Profile(theta, items, variance, loss, gradient, hessian, scores)
 
     def refine_prior(self, point: _Profile) -> bool:
         """One round of empirical Bayes for b and a. False once that changes nothing."""
@@ -164,54 +191,81 @@ def _positive_inverse(matrices: np.ndarray, least: float) -> np.ndarray:
     return vectors / np.maximum(np.abs(values), least)[..., None, :] @ vectors.swapaxes(-1, -2)
 
 
+class _Loss(NamedTuple):
+    """`_Problem`'s objective for an optimiser, with the items not eliminated."""
+
+    tiling: Tiling
+    mean: Items
+    sd: Float[np.ndarray, " parts"]
+    share: Float[np.ndarray, " llms"]
+
+    def __call__(self, raw: Named) -> Float[Array, ""]:
+        theta, items = _in_gauge(raw["theta"], self.share, len(self.sd) > 1), raw["items"]
+        prior = (theta**2).sum() + (((items - self.mean) / self.sd[None]) ** 2).sum()
+        return _TRAINER.loss(self.tiling, theta, _curve(items, jax.scipy.special)) + prior / 2
+
+
 def fit_logistic(
     data: Responses,
     rule: ObservationRule,
     n_parts: int,
-    max_steps: int = MAX_STEPS,
-    tolerance: float = 0.02,
-    tick: Tick = silent,
+    max_steps: int,
+    tolerance: float,
+    tick: Tick,
+    descent: Descent | None = None,
 ) -> Estimate:
-    """The posterior mode with `n_parts` parameters per item, and the sandwich covariance of θ."""
+    """The posterior mode with `n_parts` parameters per item, and the sandwich covariance of θ.
+
+    With a `descent`, Newton's method chooses the prior, and the optimiser then starts afresh.
+    """
     tally, seen, scaled = Tally.of(data, rule), rule.observed(data.choice), n_parts > 1
-    share, ease = shares(tally.count), logit((data.correct.sum() + 1) / (seen.sum() + 2))
+    right, share = (data.credit * seen).T.copy(), shares(tally.count)
+    ease = logit((right.sum(dtype=float) + 1) / (seen.sum() + 2))
     mean = np.stack(np.broadcast_arrays(ease, 1.0, logit(0.7 / data.n_options), 2.5)[:n_parts], 1)
-    problem = _Problem(data.correct.T.copy(), seen.T.copy(), mean, np.array([1.5, 0.6, 0.7, 1.0]))
-    problem.sd = problem.sd[:n_parts]
+    problem = _Problem(right, seen.T.copy(), mean, np.array([1.5, 0.6, 0.7, 1.0])[:n_parts])
 
-    def in_gauge(theta: np.ndarray) -> np.ndarray:
-        theta = theta - share @ theta
-        return theta / np.sqrt(share @ theta**2) if scaled else theta
+    def at(theta: np.ndarray, items: Items) -> _Profile:
+        return problem.at(_in_gauge(theta, share, scaled), items)
 
-    point, steps, settled = problem.at(in_gauge(tally.starting_theta), mean), 0, False
-    while True:
+    def newton(point: _Profile) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The inverse Hessian, the step, and whether that is within the tolerance."""
         inverse = _inverse_in_gauge(point, share, scaled)
         move = -inverse @ point.gradient
-        distance = np.abs(move / np.sqrt(np.diag(inverse) + 1e-12)).max()
-        if (converged := settled and distance < tolerance / 2) or steps >= max_steps:
+        return inverse, move, np.abs(move / np.sqrt(np.diag(inverse) + 1e-12)).max() < tolerance / 2
+
+    point, steps, settled = at(tally.starting_theta, mean), 0, False
+    while True:
+        inverse, move, near = newton(point)
+        if (converged := settled and near) or steps >= max_steps:
             break
         steps += 1
         tick(f"Fitting, step {steps}", None, None)
         move /= max(1, np.abs(move).max())
         settled = settled or steps > _PRIOR_ROUNDS or not problem.refine_prior(point)
         for halvings in range(8):
-            trial = problem.at(in_gauge(point.theta + move / 2**halvings), point.items)
+            trial = at(point.theta + move / 2**halvings, point.items)
             if not settled or trial.loss <= point.loss + 1e-9 * abs(point.loss):
                 point = trial
                 break
         else:
             break
+    if descent:
+        loss = _Loss(Tiling.of(_TRAINER.targets(data, rule), rule), mean, problem.sd, share)
+        start = {"theta": tally.starting_theta, "items": mean}
+        start = {name: x.astype(device_float()) for name, x in start.items()}
+        for raw, steps, _ in descent.rounds(loss, start):  # noqa: B007
+            point = at(*(np.asarray(raw[name], float) for name in start))
+            inverse, _, converged = newton(point)
+            if converged:
+                break
 
-    theta, (intercept, *parts) = point.theta, point.items.T
-    covariance = inverse @ (point.scatter + np.eye(len(theta))) @ inverse
+    values = _curve(point.items) | {"theta": point.theta}
+    scatter = clustered_covariance([(np.arange(data.n_items), point.scores)], data)
+    covariance = inverse @ (scatter + np.eye(data.n_llms)) @ inverse
     if not scaled:  # the 1PL's scale becomes its one slope
-        spread = max(np.sqrt(share @ theta**2), 1e-6)
-        theta, parts = theta / spread, [np.full(data.n_items, spread)]
+        spread = max(np.sqrt(share @ point.theta**2), 1e-6)
+        values |= {"theta": (theta := point.theta / spread), "slope": spread * values["slope"]}
         jacobian = (np.eye(len(theta)) - np.outer(theta, share * theta)) / spread
         covariance = jacobian @ covariance @ jacobian.T
-    values = {"theta": theta, "slope": parts[0], "intercept": intercept}
-    if n_parts > 2:
-        values["floor"] = floor = _sigmoid(parts[1])
-        if n_parts > 3:
-            values["ceiling"] = floor + (1 - floor) * _sigmoid(parts[2])
-    return Estimate(values, 0.0, point.loss, steps, bool(converged), theta_covariance=covariance)
+    found = Estimate(values, 0.0, point.loss, steps, bool(converged), theta_covariance=covariance)
+    return found._replace(advice=Stop.OPTIMIZER.value) if descent else found

@@ -1,0 +1,183 @@
+"""The one Optax loop: any optimiser on any objective, with many steps per call to the device."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from nrmjax.data.errors import InputError
+from nrmjax.data.progress import Tick
+from nrmjax.data.responses import Responses
+from nrmjax.engine.compiling import compiler_options, stored
+from nrmjax.fitting.estimate import Estimate
+from nrmjax.fitting.newton import Stop
+
+Optimizer = optax.GradientTransformation
+
+STEPS = 2500  # the paper's
+_MAX_STEPS = 10_000
+_ROUND = 100  # steps between tests of convergence
+_STALLED = 2e-5  # the share of the loss that a round must save
+_PROBE_STEPS = 30
+_LEFT = 1e-4  # the share of the loss that may be left to save at a minimum
+# Entries × steps in one call: about a second's work, so that Ctrl-C is heard.
+_CPU_WORK, _ACCELERATOR_WORK = 500_000_000, 20_000_000_000
+
+_ADAM = optax.adam(0.05)
+_SETTLING_ADAM = optax.chain(
+    _ADAM,
+    optax.contrib.reduce_on_plateau(0.5, 1, rtol=0, atol=1e-2, accumulation_size=_ROUND // 2),
+)
+
+
+class Objective(Protocol):
+    """A pytree of the data, and a pure function of the parameters."""
+
+    def __call__(self, parameters: Any, /) -> Float[Array, ""]: ...
+
+
+class Descent(NamedTuple):
+    """How to descend.
+
+    Attributes:
+        entries: The size of the data, by which steps are dealt to calls.
+        settle: Stop at the minimum, rather than after `max_steps`.
+    """
+
+    optimizer: Optimizer
+    max_steps: int
+    entries: int
+    settle: bool
+    tick: Tick
+
+    @classmethod
+    def of(
+        cls,
+        data: Responses,
+        optimizer: Optimizer | None,
+        steps: int | None,
+        settle: bool,
+        tick: Tick,
+    ) -> "Descent":
+        """None stands for the recipe's own optimiser, or its own number of steps."""
+        usual = (_SETTLING_ADAM, _MAX_STEPS) if settle else (_ADAM, STEPS)
+        entries = max(data.n_llms, 16) * int(data.n_options.sum(dtype=int))
+        return cls(
+            optimizer or usual[0], usual[1] if steps is None else int(steps), entries, settle, tick
+        )
+
+    def rounds(self, objective: Objective, parameters: Any) -> Iterator[tuple[Any, int, float]]:
+        """The parameters, the steps and the loss: at the end and, to `settle`, every round."""
+        work = _CPU_WORK if jax.default_backend() == "cpu" else _ACCELERATOR_WORK
+        state, done = _first_state(self.optimizer, parameters), 0
+        while True:
+            end = min(done + _ROUND, self.max_steps) if self.settle else self.max_steps
+            while done < end:
+                count = np.array(min(max(1, work // self.entries), end - done), np.int32)
+                arguments = objective, self.optimizer, parameters, state, count
+                parameters, state = jax.block_until_ready(_compiled(_steps)(*arguments))
+                done += int(count)
+                self.tick("Optimising", done, None if self.settle else self.max_steps)
+            yield parameters, done, _finite(_compiled(_value)(objective, parameters), done)
+            if done >= self.max_steps:
+                return
+
+    def run(self, objective: Objective, parameters: Any) -> tuple[Any, Estimate]:
+        """The last parameters, and how the run went."""
+        reached, found = (
+            parameters,
+            Estimate({}, 0.0, math.inf, 0, False, advice=Stop.OPTIMIZER.value),
+        )
+        for reached, steps, loss in self.rounds(objective, parameters):
+            stalled = found.loss - loss < _STALLED * abs(loss) or steps == self.max_steps
+            converged = self.settle and stalled and _is_minimum(objective, reached, loss)
+            found = found._replace(loss=loss, steps=steps, converged=converged)
+            if converged:
+                break
+        return reached, found
+
+
+def _finite(value: Array, steps: int) -> float:
+    if not math.isfinite(loss := float(jax.device_get(value))):
+        raise InputError(
+            f"The loss is {loss} after {steps} steps. Lower the optimizer's learning rate. A model "
+            "of your own must have finite log-probabilities for any values of its parameters: keep "
+            "scales positive with softplus, and give absent options -1e9, not -inf."
+        )
+    return loss
+
+
+@functools.cache
+def _jit(function: Callable, backend: str) -> Callable:
+    options: Any = compiler_options(threads=False)
+    if options:  # XLA's own emitters compile slower, but vectorise updates made in place
+        options.pop("xla_cpu_use_fusion_emitters", None)
+    return eqx.filter_jit(function, **{"compiler_options": options})
+
+
+def _compiled(function: Callable) -> Callable:
+    return _jit(function, jax.default_backend())
+
+
+def _value(objective: Objective, parameters: Any) -> Array:
+    return objective(parameters)
+
+
+def _value_and_grad(objective: Objective, parameters: Any) -> tuple[Array, Any]:
+    return jax.value_and_grad(lambda x: objective(x))(parameters)
+
+
+def _step(objective: Objective, optimizer: Optimizer, parameters: Any, state: Any) -> Any:
+    value, gradient = _value_and_grad(objective, parameters)
+    gradient = stored(gradient)
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        gradient, state, parameters, value=value, grad=gradient, value_fn=lambda x: objective(x)
+    )
+    return optax.apply_updates(parameters, stored(updates)), state
+
+
+def _steps(objective: Objective, optimizer: Optimizer, parameters: Any, state: Any, n: Any) -> Any:
+    return jax.lax.fori_loop(
+        0, n, lambda _, x: _step(objective, optimizer, *x), (parameters, state)
+    )
+
+
+@eqx.filter_jit
+def _first_state(optimizer: Optimizer, parameters: Any) -> Any:
+    """It also tries one step on a plain bowl, so that the optimiser's faults are told apart."""
+    try:
+        state = optimizer.init(parameters)
+        _step(lambda x: optax.tree.norm(x, squared=True), optimizer, parameters, state)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"This optimizer cannot be run: {str(error).rstrip('.')}. It is given the parameters, "
+            "value, grad and value_fn. For anything else, write a loop on nrmjax.log_posterior."
+        ) from error
+    return state
+
+
+def _is_minimum(objective: Objective, parameters: Any, loss: float) -> bool:
+    """Whether L-BFGS finds little left to save. A stall alone may be a learning rate too low."""
+    from scipy.optimize import minimize
+
+    leaves, structure = jax.tree.flatten(jax.device_get(parameters))
+    ends = np.cumsum([x.size for x in leaves])
+
+    def flat(tree: Any) -> np.ndarray:
+        return np.concatenate([x.ravel() for x in jax.tree.leaves(tree)], dtype=float)
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        pieces = zip(np.split(point, ends), leaves, strict=False)
+        trial = structure.unflatten(new.astype(x.dtype).reshape(x.shape) for new, x in pieces)
+        value, gradient = jax.device_get(_compiled(_value_and_grad)(objective, trial))
+        return float(value), flat(gradient)
+
+    options = {"maxfun": _PROBE_STEPS, "ftol": 0}
+    best = minimize(evaluate, flat(leaves), method="L-BFGS-B", jac=True, options=options).fun
+    return bool(loss - best <= _LEFT * max(abs(loss), 1))
