@@ -227,7 +227,7 @@ def errors():
             counted = [(x.accuracy, _accuracy_variance(x)) for x in parts]
             fits = [[nrmjax.fit(x, tether=tether) for x in parts] for tether in TETHERS]
             fitted = [[(f.theta, np.diag(f.theta_covariance)) for f in pair] for pair in fits]
-            scores.append([_split_z(*a, *b) for a, b in (counted, *fitted)])
+            scores.append([split_z(*a, *b) for a, b in (counted, *fitted)])
         row(name, *(rms(x) for x in np.swapaxes(scores, 0, 1)))
 
 
@@ -236,7 +236,7 @@ def _accuracy_variance(data):
     return np.nanvar(credit - np.nanmean(credit, 0), 1) / data.answered.sum(1)
 
 
-def _split_z(first, first_variance, second, second_variance):
+def split_z(first, first_variance, second, second_variance):
     scale = first.std() / second.std()
     gap = first - first.mean() - scale * (second - second.mean())
     return gap / np.sqrt(first_variance + scale**2 * second_variance)

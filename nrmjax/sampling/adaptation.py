@@ -11,6 +11,7 @@ PerChain = Float[Any, "*chains"]
 
 # Hoffman and Gelman's γ of 0.05 searches widely. Whitened coordinates give a good first guess.
 _GAMMA = 0.3
+_TURNED, _LONGEST_PATH = 3.35, 4.2
 
 
 class StepSize(NamedTuple):
@@ -34,12 +35,11 @@ class StepSize(NamedTuple):
 
 
 def off_resonance(step_size: float) -> float:
-    """Shorten a step size at which NUTS would miss its U-turn.
+    """The step size, shortened so that a path ends soon after its U-turn, in as many steps.
 
     A whitened posterior swings with a period of 2π, and a path has turned when its length is
-    between π and 2π. Paths double, so some step sizes jump that gap, again and again.
+    between π and 2π. Paths double, so a step size can bring one nearly full circle, where it has
+    gained less, or past the turn unseen, again and again.
     """
-    for steps in (3, 7, 15, 31, 63, 127):
-        if steps * step_size < 3.35 and (2 * steps + 1) * step_size > 5.9:
-            return 5.9 / (2 * steps + 1)
-    return step_size
+    steps = 2 ** np.ceil(np.log2(_TURNED / step_size + 1)) - 1
+    return min(step_size, _LONGEST_PATH / steps)

@@ -39,8 +39,8 @@ class Sampler:
         data, rows, devices = target.data, target.rows, jax.local_devices()
         self.trace = Trace(plan, rows, data.n_llms, data.n_items)
         self._table = plan.chains, data.n_items, 2 * rows.width + 2
-        room = max(1, _SEGMENT_BYTES // (4 * int(np.prod(self._table))))
-        self._n_slots = min(room, -(-_SEGMENT_TRANSITIONS // self.trace.stride))
+        room = _SEGMENT_BYTES // (4 * int(np.prod(self._table)))
+        self._n_slots = min(max(room, 1), _SEGMENT_TRANSITIONS)
         n_batches = min(plan.chains, len(devices)) if vectorized else plan.chains
         self._batches = np.array_split(np.arange(plan.chains), n_batches)
         self._statics = [

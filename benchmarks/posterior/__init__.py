@@ -1,0 +1,1 @@
+"""How well `sample` mixes, whether its intervals hold, and how fast it is."""
