@@ -112,7 +112,7 @@ class Responses:
         items = checks.names("items", items, n_items)
         benchmark = checks.names("benchmark", "all" if benchmark is None else benchmark, n_items)
         checks.distinct("LLMs", models.tolist())
-        checks.distinct("items", [f"{b} › {i}" for b, i in zip(benchmark, items, strict=True)])
+        checks.distinct("items", list(map("{} › {}".format, benchmark.tolist(), items.tolist())))
 
         def place(i: int, j: int | None = None) -> str:
             item = f"item {str(items[i])!r} (index {i})"
