@@ -4,19 +4,22 @@ import hashlib
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_BREAKS = "\n\t\r\v\f\x1c\x1d\x1e\x1f"  # ASCII's white space, but for the space
+
+
+def _is_plain(text: str) -> bool:
+    """A quick test that most text passes. It does not look at the ends."""
+    return text.isascii() and not any(map(text.__contains__, _BREAKS)) and "  " not in text
+
 
 def plain(text: str) -> str:
     """Text in composed Unicode with each run of white space reduced to one space."""
-    text = unicodedata.normalize("NFC", text).strip()
-    # The only printable white space is the space itself, so most text needs no splitting.
-    return text if text.isprintable() and "  " not in text else " ".join(text.split())
+    return text.strip() if _is_plain(text) else " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def all_plain(texts: Sequence[str]) -> Sequence[str]:
-    """Each text made `plain`. Most are so already, which one look at them all can tell."""
-    joined = f" {' '.join(texts)} "
-    clean = joined.isascii() and joined.isprintable() and "  " not in joined
-    return texts if clean else [plain(text) for text in texts]
+    """Each text made `plain`."""
+    return texts if _is_plain(f" {' '.join(texts)} ") else [plain(text) for text in texts]
 
 
 def digest(parts: Iterable[str]) -> str:

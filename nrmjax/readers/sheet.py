@@ -96,7 +96,7 @@ def gather(records: Iterable[Record], context: Context) -> list[Sheet]:
     piles: dict[Run, tuple[list[float], list[float]]] = {}
     numbers = context.items
     for run, item, choice, scores, stated, bound, partial in records:
-        key, n_options = item[2:4]
+        key, n_options = item.key, item.n_options
         if not 0 <= key < n_options <= MAX_OPTIONS or n_options < 2:
             if context.tasks != "all" or math.isnan(stated):
                 fits = 2 <= n_options <= MAX_OPTIONS
@@ -119,11 +119,13 @@ def gather(records: Iterable[Record], context: Context) -> list[Sheet]:
 
 
 def _sheet(run: Run, fields: list[float], flat: list[float], context: Context) -> Sheet:
-    number, key, choice, widths, stated, bound, partial = np.array(fields, float).reshape(-1, 7).T
+    number, key, choice, widths, stated, bound, partial = (
+        np.fromiter(fields, float).reshape(-1, 7).T
+    )
     answers = Answers(choice.astype(np.int8))
     if len(flat):
         scores = np.full((len(number), int(widths.max())), -np.inf)
-        scores[np.arange(scores.shape[1]) < widths[:, None]] = flat
+        scores[np.arange(scores.shape[1]) < widths[:, None]] = np.fromiter(flat, float)
         if (broken := (widths > 0) & ((scores == 0).sum(1) == widths)).any():
             scores[broken] = stated[broken] = np.nan
             run.stated = (None, run.stated[1])

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -96,7 +95,7 @@ def group_reader(doc: Any) -> Callable[[Any], tuple[str | None, str | None]]:
         category, text = row.get(field), row.get(passage)
         shared = type(text) is str and len(text) >= _SHORTEST_PASSAGE
         return (
-            sys.intern(category) or None if type(category) is str else None,
+            category or None if type(category) is str else None,
             PASSAGE + digest([plain(text)]) if shared else None,
         )
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ def _contents(versions: list[Item]) -> list[Any]:
 
 def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Sequence[Sheet]) -> int:
     """Text that one run shows under two ids does not identify an item: its id must agree too."""
+    if len(set(contents)) == len(contents):
+        return 0
     first: dict[Any, tuple[str, str]] = {}
     suspects = {
         content
@@ -188,7 +191,7 @@ class _Aligner:
 
 def _distinguish(items: list[Item]) -> None:
     """Give each of the items that share an id a suffix from its content."""
-    times = Counter(item[:2] for item in items)
+    times = Counter(map(itemgetter(0, 1), items))
     for c, item in enumerate(items if len(times) < len(items) else ()):
         if times[item[:2]] > 1:
             mark = digest([str(item.hash), str(item.key), str(item.n_options)])[:6]

@@ -18,7 +18,7 @@ FIELDS = (
 
 
 def signature(run: Run) -> tuple[str, ...]:
-    return tuple(str(run.protocol.get(field)) for field in FIELDS)
+    return tuple(map(str, map(run.protocol.get, FIELDS)))
 
 
 def popularity(sheets: Sequence[Sheet]) -> dict[Run, int]:

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import orjson
+
 from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.documents import group_reader, text_reader
@@ -33,10 +35,6 @@ from nrmjax.text.sources import Source
 Fields = dict[str, Any]
 
 _NOT_METRICS = ("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter")
-_FIRST = operator.itemgetter(0)
-# The context and the continuation of a request, which is a list in early versions.
-_LISTED = (_FIRST, operator.itemgetter(1))
-_NAMED = (operator.itemgetter("arg_0"), operator.itemgetter("arg_1"))
 _WORD = re.compile(r"\w{3,}")
 
 
@@ -71,7 +69,7 @@ def _check_prompt(
     run: Run, row: Fields, question: str | None, prompt: str, context: Context
 ) -> None:
     """Warn of a prompt that asks another item's question. Templates may reword a little."""
-    if not question or prompt.rfind(question[-24:]) >= 0 or len(prompt) < 24:
+    if not question or len(prompt) < 24 or question[-24:] in prompt:
         return
     texts = (text for text in row["doc"].values() if type(text) is str and len(text) >= 20)
     if any(text[:24] in prompt or text[-24:] in prompt for text in texts):
@@ -85,16 +83,22 @@ def _check_prompt(
         context.account.tally(text, run.source, f"item {row['doc_id']}")
 
 
-def _candidates(row: Fields) -> tuple[Sequence[Any], list[str], list[float]]:
-    """The requests that score the options, their continuations, and their scores."""
+def _candidates(row: Fields) -> tuple[list[str], list[str], list[float]]:
+    """The context, the continuation and the score of each request that scores an option."""
     requests = _requests(row)
-    context, ending = _NAMED if type(requests[0]) is dict else _LISTED
-    endings = list(map(ending, requests))
-    scores = list(map(float, map(_FIRST, row["filtered_resps"])))
-    unconditioned = not context(requests[-1]) and context(requests[0])
-    if unconditioned and endings[: (n := len(endings) // 2)] == endings[n:]:
-        return requests[:n], endings[:n], scores[:n]  # acc_mutual_info scores each twice
-    return requests, endings, scores
+    context, ending = ("arg_0", "arg_1") if type(requests[0]) is dict else (0, 1)
+    prompts, endings = [], []
+    for request in requests:
+        prompts.append(request[context])
+        endings.append(request[ending])
+    given = [pair[0] for pair in row["filtered_resps"]]
+    try:  # recent versions write numbers as strings, which orjson converts several times faster
+        scores = orjson.loads(f"[{','.join(given)}]")
+    except (TypeError, ValueError):
+        scores = list(map(float, given))
+    if prompts[0] and not prompts[-1] and endings[: (n := len(endings) // 2)] == endings[n:]:
+        return prompts[:n], endings[:n], scores[:n]  # acc_mutual_info scores each twice
+    return prompts, endings, scores
 
 
 def _per_character(scores: list[float], endings: Sequence[str], delimiter: str) -> list[float]:
@@ -130,13 +134,13 @@ def read_likelihoods(
     delimiter: str,
     context: Context,
 ) -> tuple[str | None, Iterator[Record]]:
-    requests, endings, _ = _candidates(first)
+    prompts, endings, _ = _candidates(first)
     task = str(run.benchmark)
     if len(endings) < 2:
         raise NotChoice("one continuation per item")
     if "mc2" in task or (isinstance(first.get("acc"), float) and 0 < first["acc"] < 1):
         raise NotChoice("several options are right")
-    in_context = len(set(endings)) == 1 and len(set(map(_context, requests))) > 1  # winogrande
+    in_context = len(set(endings)) == 1 and len(set(prompts)) > 1  # winogrande
     text_of, groups_of = text_reader(first.get("doc")), group_reader(first.get("doc"))
     metrics = [name for name in ("acc", "acc_norm") if name in first]
 
@@ -163,16 +167,15 @@ def read_likelihoods(
 
     def records() -> Iterator[Record]:
         for row in rows:
-            requests, endings, scores = _candidates(row)
-            doc, doc_id, prompt = row.get("doc"), row["doc_id"], _context(requests[0])
+            prompts, endings, scores = _candidates(row)
+            doc, doc_id, prompt = row.get("doc"), row["doc_id"], prompts[0]
             question, options = text_of(doc, prompt)
             n = len(endings)
-            if not in_context:
+            if not in_context and question and prompt.rfind(question[-24:]) < 0:
                 _check_prompt(run, row, question, prompt, context)
             if in_context and not (options and len(options) == n):
-                contexts = list(map(_context, requests))
-                shared = len(os.path.commonprefix(contexts))  # noqa: RUF071
-                options = tuple(text[shared:] for text in contexts)
+                shared = len(os.path.commonprefix(prompts))  # noqa: RUF071
+                options = tuple(text[shared:] for text in prompts)
             elif not lettered and not in_context:
                 options = tuple(map(str.strip, endings))
             elif options is None or len(options) != n:
@@ -180,24 +183,13 @@ def read_likelihoods(
                 options = _shown(prompt, n)
             key = key_of(target(row) if in_context else row["target"], endings)
             name = sys.intern(str(doc_id))  # ids restart in every task
-            category, cluster = groups_of(doc)
-            item = Item(
-                task,
-                name,
-                key,
-                n,
-                lettered,
-                question,
-                options,
-                task,
-                doc_id,
-                None,
-                category,
-                cluster,
-            )
+            text = (question, options, task, doc_id, None, *groups_of(doc), False)
             if normalize:
                 scores = _per_character(scores, endings, delimiter)
-            yield Record(run, item, MISSING, scores, verdict(row.get(metric)))  # type: ignore[arg-type]
+            # The busiest loop of all, and a named tuple's own constructor is a Python function.
+            item = tuple.__new__(Item, (task, name, key, n, lettered, *text))
+            stated = verdict(row.get(metric))  # type: ignore[arg-type]
+            yield tuple.__new__(Record, (run, item, MISSING, scores, stated, math.nan, math.nan))
 
     return metric, records()
 
