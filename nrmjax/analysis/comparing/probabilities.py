@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float
 from nrmjax.data.responses import Responses
 
 SOFTNESS = 0.25  # h below. More saves few further items, and understates large losses.
-_OWN_SCALE = 2  # no benchmark is scored on more than this many times its own median…
+_OWN_SCALE = 2  # no benchmark is scored on more than this many times its own M…
 _OWN_ITEMS = 30  # …if it has the items to show one
 
 
@@ -21,10 +21,10 @@ def soft_credit(
 ) -> Float[np.ndarray, "2 items"]:
     """Soft accuracy's score of each answer, which stays `credit` where probabilities are lacking.
 
-    With m the key's log-probability less the best distractor's, it is σ(m / (h · median |m|)). The
-    median is each run's own, so a change of temperature changes nothing. A benchmark whose m are
+    With m the key's log-probability less the best distractor's, it is σ(m / (h · M)), where M is
+    the run's own typical |m|: so a change of temperature changes nothing. A benchmark whose m are
     far smaller than the rest, as scores per character are, would have every answer near ½ and its
-    losses hidden: so there the median is capped. A key among k tied options scores 1/k.
+    losses hidden, so there M is capped. A key among k tied options scores 1/k.
     """
     assert two.probs is not None
     items, soft = np.flatnonzero(exact(two)), credit.astype(float)
@@ -58,6 +58,11 @@ def divergence(two: Responses) -> Float[np.ndarray, " items"]:
 
 
 def _typical(lead: Float[np.ndarray, " items"]) -> float:
-    """The median size of the finite leads, kept above 0."""
-    sizes = np.abs(lead[np.isfinite(lead)])
-    return max(float(np.median(sizes)) if sizes.size else 0, 1e-9)
+    """The interquartile mean of the finite leads' sizes, kept above 0.
+
+    Half-precision logits lie on a coarse grid. A median would jump along it from sample to sample,
+    by more than the interval allows for.
+    """
+    sizes = np.sort(np.abs(lead[np.isfinite(lead)]))
+    middle = sizes[len(sizes) // 4 : len(sizes) - len(sizes) // 4]
+    return max(float(middle.mean()) if middle.size else 0, 1e-9)

@@ -19,7 +19,7 @@ def soft(two):
 def test_soft_credit_follows_its_formula_and_ignores_temperature():
     logits = np.random.default_rng(0).normal(size=(200, 4))
     lead = logits[:, 0] - logits[:, 1:].max(1)
-    wanted = special.expit(lead / (SOFTNESS * np.median(abs(lead))))
+    wanted = special.expit(lead / (SOFTNESS * stats.trim_mean(abs(lead), 0.25)))
     np.testing.assert_allclose(soft(runs([logits, 3 * logits])), [wanted, wanted], atol=1e-5)
 
 

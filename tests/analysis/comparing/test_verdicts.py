@@ -158,6 +158,7 @@ def test_a_shift_towards_a_position_is_named_and_noise_is_not():
     assert shift[:3] == ("C", *(biased.choice == 2).mean(1))
 
 
+@pytest.mark.filterwarnings("ignore:These LLMs give identical")
 def test_bad_input():
     data = fleet(new=([], 0))
     for arguments, message in (
