@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -62,7 +63,7 @@ def detect(source: Source, context: Context) -> str:
         raise Skip("an old or encrypted Office file; save it as .xlsx or CSV")
     if head[257:262] == b"ustar" or head.startswith((b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd")):
         raise Skip("only gzip and zip are opened; unpack it first", loud=True)
-    if text.startswith(("{", "[")) or not text:
+    if re.match(r"(```\w*\s*)?[{\[]", text) or not text:
         try:
             return _json(source, context)
         except InputError:

@@ -89,8 +89,8 @@ class Intake:
         self._settings.load_keys(key_file, self._keys)
 
     def _keys(self, given: Any, context: Context) -> Any:
-        if isinstance(given, Responses) or _is_frame(given):
-            return _tables().keys_of_object(given, context)
+        if _is_frame(given):
+            return _tables().keys_of_frame(given, context)
         if not isinstance(given, str | os.PathLike):
             raise InputError(f"key_file is a {type(given).__name__}. Give a path or a DataFrame.")
         source = self._disk.file(Path(given).expanduser())

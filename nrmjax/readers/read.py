@@ -40,8 +40,7 @@ def read(
 
     Args:
         sources: Files, folders, globs, DataFrames or `Responses`, or lists of them.
-        key_file: A table or DataFrame of `item` and `key`, for answers that come without keys;
-            or `Responses`, whose keys are taken.
+        key_file: A table or DataFrame of `item` and `key`, for answers that come without keys.
         columns: The column that plays a role in a table, such as `{"choice": "guess"}`. It may be
             a nested field, a list of columns or a pattern. See docs/tables.md.
         layout: A table's layout, where its header does not tell.

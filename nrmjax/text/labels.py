@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from nrmjax.data.checks import UNPARSED
@@ -15,7 +16,7 @@ LONGEST = 32
 
 @functools.lru_cache(4096)
 def _label(text: str) -> Label | None:
-    if (match := WRAPPED.fullmatch(text.strip())) is None:
+    if (match := WRAPPED.fullmatch(unicodedata.normalize("NFKC", text).strip())) is None:
         return None
     return (False, int(match[1])) if match[1].isdigit() else (True, ord(match[1].upper()) - 65)
 

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -112,6 +113,7 @@ def number(text: str) -> float | None:
     """A cell's number, with a decimal point or comma, or a per cent sign. NaN if it is blank."""
     if text.lower() in BLANKS:
         return np.nan
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     text = text.replace(",", ".").replace("−", "-").removeprefix("'")
     if text.startswith("(") and text.endswith(")"):  # how accounts write a negative
         text = f"-{text[1:-1]}"

@@ -18,7 +18,7 @@ from nrmjax.text.rows import number
 _MOST_COLUMNS = 120
 _HINTS = {
     "item": re.compile(r"(^|_)(u?u?id|idx|index|no|nr|num|number|q|item|example|doc)(_|$)"),
-    "model": re.compile(r"model|llm|system|engine|provider|agent|who|candidate|run"),
+    "model": re.compile(r"model|llm|system|engine|provider|agent|who"),
     "key": re.compile(r"gold|tru|correct|right|ref|(^|_)gt|target|expect|solution|key|actual"),
     "choice": re.compile(r"pred|guess|pick|out|resp|cho[si]|select|model|llm|given|repl|gen"),
     "correct": re.compile(r"correct|right|ok|pass|succe|hit|score|acc|match|judg|verdict|grade"),
@@ -93,6 +93,10 @@ def refuse_option_rows(table: Table, roles: dict[str, int], context: Context) ->
         raise table.ambiguous("it seems to have a row for each option of an item", found)
 
 
+def _names_llms(title: str) -> bool:
+    return bool(_HINTS["model"].search(title.lower()))
+
+
 def _separating(table: Table, within: list[int], goal: list[int] | None) -> str | None:
     """The unused column with fewest values that, with `within`, fixes `goal`, or else the row."""
     whole, found = nested.expanded(table), {}
@@ -107,7 +111,8 @@ def _separating(table: Table, within: list[int], goal: list[int] | None) -> str 
         wanted = len(whole.lines) if goal is None else _distinct(whole, [*within, j, *goal])
         n_values = len(whole.column(j).values)
         if 1 < n_values <= len(whole.lines) / 2 and _distinct(whole, [*within, j]) >= 0.98 * wanted:
-            found[whole.header[j]] = n_values + whole.sample(j)[0].startswith("{")
+            title = whole.header[j]
+            found[title] = (goal is None and not _names_llms(title), n_values, -len(title))
     return min(found, key=found.__getitem__, default=None)
 
 
@@ -120,7 +125,7 @@ def explain_repeats(table: Table, roles: dict[str, int], context: Context) -> No
     if not (name := _separating(table, _unit(roles), None)):
         return
     llms, items = (_with(table, roles, role, name) for role in ("model", "benchmark"))
-    if "model" not in roles and _HINTS["model"].search(name.lower()) and "run" not in name.lower():
+    if "model" not in roles and _names_llms(name):
         inner = nested.inner_names(table)
         found = {r: n for r, n in suggest(table, context).items() if n in inner and r != "item"}
         doubt = f"items are answered more than once, and {name!r} could name the LLMs or samples"
@@ -244,7 +249,10 @@ def suggest(table: Table, context: Context, *, keys_only: bool = False) -> dict[
     if context.keys is None:
         spare = len(picks) + len(replies) + bool(scored) + ("choice" in known) + keys_only > 1
         rest = [j for j in picks if j not in hinted("choice", picks)]
-        take("key", *(hinted("key", picks) or rest * spare)[:1])
+        if "model" in known and "item" in known:  # a key is the same for every LLM
+            item = [known[role] for role in ("benchmark", "item") if role in known]
+            rest = [j for j in rest if _distinct(table, [*item, j]) == _distinct(table, item)]
+        take("key", *(hinted("key", picks) or rest * (spare and len(rest) == 1))[:1])
     picks = [j for j in picks if j in free]
     scored = scored or keys_only
     if not scored:

@@ -34,6 +34,8 @@ def choices(column: Column, found: Items, *, worded: bool) -> Int8[np.ndarray, "
     def parse(text: str) -> int:
         if len(text) < 9 and text.lower() in CODES:
             return CODES[text.lower()]
+        if label := labels.label(text):
+            return labels.position(label, MAX_OPTIONS, found.base)
         return choice_of_text(text, MAX_OPTIONS, base=found.base)
 
     choice = column.map(parse, np.int8)

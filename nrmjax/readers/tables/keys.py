@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from nrmjax.data.errors import InputError
-from nrmjax.data.responses import Responses
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, Item
@@ -24,36 +23,13 @@ class Keys:
     columns the user named in the key file.
     """
 
-    def __init__(self, name: str = "the keys") -> None:
+    def __init__(self, tables: Iterable[Table], context: Context) -> None:
         self._items: dict[tuple[str | None, str], Item | None] = {}
-        self._name, self.roles = name, set[str]()
-
-    @classmethod
-    def of_responses(cls, data: Responses) -> Self:
-        keys, options = cls(), data.item_info.get("options") or [None] * data.n_items
-        arrays = (
-            data.benchmark,
-            data.items,
-            data.key,
-            data.n_options,
-            data.positional,
-            data.scored,
-        )
-        for *row, scored, texts in zip(
-            *(values.tolist() for values in arrays), options, strict=True
-        ):
-            item = Item(*row, options=texts and tuple(texts), scored=scored)
-            keys._put(item._replace(key=NO_KEY) if scored else item, item.id)
-        return keys
-
-    @classmethod
-    def of_tables(cls, tables: Iterable[Table], context: Context) -> Self:
-        keys = cls()
+        self.roles: set[str] = set()
         given = {role: name for role, name in context.columns.items() if role not in _OF_ANSWERS}
-        context = dataclasses.replace(context, columns=given, keys=None, metric=None, layout=None)
+        context = dataclasses.replace(context, columns=given, keys=None, metric=None)
         for table in tables:
-            keys._add(table, context)
-        return keys
+            self._add(table, context)
 
     def _add(self, table: Table, context: Context) -> None:
         self._name = table.name
@@ -87,11 +63,8 @@ class Keys:
             item = found.items[code]
             item = item._replace(n_options=2, scored=True) if item.key == NO_KEY else item
             for name in {item.id, requests.at(row) if requests else item.id}:
-                self._put(item, name)
-
-    def _put(self, item: Item, name: str) -> None:
-        for place in ((None, name), (item.benchmark, name)):
-            self._items[place] = item if self._items.get(place, item) == item else None
+                for place in ((None, name), (item.benchmark, name)):
+                    self._items[place] = item if self._items.get(place, item) == item else None
 
     def find(self, benchmark: Any, name: str) -> Item | None:
         places = [(str(benchmark), name), (NO_BENCHMARK, name)] if benchmark else [(None, name)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nrmjax.data.errors import InputError, some
-from nrmjax.data.responses import Responses
+from nrmjax.readers import columns
 from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
@@ -19,7 +19,7 @@ from nrmjax.readers.tables.table import Table, flags
 from nrmjax.readers.tables.wide import read_wide
 from nrmjax.text.sources import Source
 
-_TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "accuracy")
+_TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "subtotal")
 _RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key", "n_llms"}
 _TRIAL_ROWS = 50_000
 _TRIALS = (
@@ -67,13 +67,11 @@ def read_frame(frame: Any, name: str, context: Context) -> list[Sheet]:
 
 
 def keys_of_file(source: Source, kind: str, context: Context) -> Keys:
-    return Keys.of_tables(_load(source, kind, context), context)
+    return Keys(_load(source, kind, context), context)
 
 
-def keys_of_object(given: Any, context: Context) -> Keys:
-    if isinstance(given, Responses):
-        return Keys.of_responses(given)
-    return Keys.of_tables([grids.from_frame(given, "key_file")], context)
+def keys_of_frame(frame: Any, context: Context) -> Keys:
+    return Keys([grids.from_frame(frame, "key_file")], context)
 
 
 def is_mmlu_file(source: Source, context: Context) -> bool:
@@ -122,6 +120,7 @@ def _read(table: Table, context: Context) -> list[Sheet]:
         raise Skip(
             f"it has no column {some(absent.values())}; it has {some(titles, 30)}", loud=True
         )
+    table = _without_totals(table, arranged)
     context, roles = arranged, find_roles(table, arranged)
     if context.layout in (None, "long") and roles.keys() & {"item", "question"}:
         scores = long.score_columns(table, roles, context)
@@ -130,7 +129,7 @@ def _read(table: Table, context: Context) -> list[Sheet]:
             or "choice" in roles
             or ("correct" in roles and not _sums_up(table, roles, context))
         ):
-            return long.read_long(_without_total(table, roles, context), roles, scores, context)
+            return long.read_long(table, roles, scores, context)
     answered = roles.keys() & {"choice", "correct"} and roles.keys() & {"key", "model"}
     if context.layout == "long" or (not context.layout and {"model", "item"} <= roles.keys()):
         lacking = "choice, correct, p_A… or logprob_A…" if "item" in roles else "item"
@@ -140,6 +139,11 @@ def _read(table: Table, context: Context) -> list[Sheet]:
     try:
         return read_wide(table, roles, context)
     except Skip as skip:
+        if str(skip) == UNKNOWN and {"item", "key"} <= roles.keys() and len(titles) == len(roles):
+            raise Skip(
+                f"it has keys but no answers; if {table.header[roles['key']]!r} holds an LLM's "
+                "choices, give the keys with --key-file"
+            ) from None
         if str(skip) == UNKNOWN and answered and "choice" in roles:
             raise _Unfit("a long table needs a column item", loud=True) from None
         raise (skip if "`" in str(skip) else _Unfit(str(skip), loud=skip.loud)) from None
@@ -163,12 +167,19 @@ def _sums_up(table: Table, roles: dict[str, int], context: Context) -> bool:
     return len(others) > 1 and bool((abs(marks[0] - marks[1:].mean(0)) < 0.01).mean() > 0.8)
 
 
-def _without_total(table: Table, roles: dict[str, int], context: Context) -> Table:
-    """Drop a spreadsheet's closing "Total" row, which would pass for an LLM or an item."""
-    first, n_rows = table.column(0), len(table.lines)
-    if n_rows < 2 or first.at(-1).lower().rstrip(":") not in _TOTALS or "positional" in roles:
+def _without_totals(table: Table, context: Context) -> Table:
+    """Drop a spreadsheet's "Total" rows, which would pass for LLMs or items."""
+    found = columns.candidates(table.header, context.columns)
+    if found["positional"]:
         return table
-    if (first.codes == first.codes[-1]).sum() > 1:
+    total = np.zeros(len(table.lines), bool)
+    for j in dict.fromkeys((0, *found["model"][:1], *found["item"][:1])):
+        rows = table.column(j).map(lambda text: text[:20].lower().rstrip(":") in _TOTALS, bool)
+        if j in (*found["model"], *found["item"]) or (rows.sum() == 1 and rows[-1]):
+            total |= rows
+    for j in found["key"][:1] + found["choice"][:1] if total.any() else ():
+        total &= ~table.column(j).map(cells.is_letter, bool)
+    if not total.any() or total.all():
         return table
-    context.account.note("A last row of totals is left out", table.name)
-    return table.take(np.arange(n_rows - 1))
+    context.account.note("Rows of totals are left out", table.name)
+    return table.take(np.flatnonzero(~total))

@@ -64,7 +64,7 @@ def _bare_scores(table: Table, roles: dict[str, int]) -> Scores | None:
 def fields_of(table: Table, roles: dict[str, int]) -> Fields:
     found = {role: table.column(j) for role, j in roles.items()}
     texts = [table.column(j) for j in option_texts(table)[0]]
-    return Fields(found, table.error, texts).within(table.benchmark)
+    return Fields(found, table.error, texts).named(table.benchmark)
 
 
 def _account(

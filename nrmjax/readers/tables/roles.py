@@ -14,6 +14,7 @@ from nrmjax.readers.tables.reshape import option_texts
 from nrmjax.readers.tables.table import Table, combine, flags, joined
 from nrmjax.text import labels
 from nrmjax.text.replies import by_text
+from nrmjax.text.rows import number
 
 _ENOUGH = 8  # rows, to tell by the options that a column never names
 
@@ -164,7 +165,9 @@ def _settle_answers(contents: Contents, found: dict[str, list[int]], context: Co
                 keys += [j] * ("key" not in given)
         elif name[j] in columns.VAGUE_VERDICTS:
             varied = len(set(table.sample(j))) > 1 or name[j] not in ("success", "passed", "result")
-            scores = contents.share(j, lambda text: cells.credit(text) >= 0) > 0.9
+            valid = contents.share(j, lambda text: cells.credit(text) >= 0)
+            amounts = contents.share(j, lambda t: cells.credit(t) < 0 and number(t) is not None)
+            scores = valid >= 0.8 and amounts < 0.1
             if not scores or (choices and not varied):
                 marks.remove(j)
     marks.sort(key=lambda j: name[j] in columns.VAGUE_VERDICTS and not contents.binary(j))

@@ -282,7 +282,10 @@ class _Wide:
         options = odd & (grid.share(columns_axis, Kind.BIT, Kind.NUMBER, Kind.LETTER) > 0.8)
         if options.sum() > max(1, good.sum() / 5) or (options.any() and good.sum() < 2):
             if self.layout and len(grid.kept) > 2 and options.mean() > 0.3:
-                raise Skip("a wide table of choices needs a row or column named key", loud=True)
+                raise Skip(
+                    "a wide table of choices needs a row or column named key, or --key-file",
+                    loud=True,
+                )
             raise Skip(UNKNOWN)
         if (odd.any() or described) and good.sum() < max(2, odd.sum() + described - 1):
             raise Skip(UNKNOWN)
@@ -352,7 +355,7 @@ def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[She
     fields.columns["model"] = Column(np.repeat(rows, len(kept)), llms)
     flat = Column(grid.cells.codes.ravel(), grid.cells.values)
     fields.columns["choice" if chosen else "correct"] = flat
-    found = read_items(fields.within(table.benchmark), context)
+    found = read_items(fields.named(table.benchmark), context)
     choice, credit = np.full(len(flat.codes), MISSING, np.int8), None
     if chosen:
         choice = answers.choices(flat, found, worded=True)

@@ -55,8 +55,8 @@ def test_a_key_file_with_gaps():
         read(frame, key_file=keys[:2])
 
 
-def test_keys_from_responses():
-    fleet = read(long(key=GOLD, choice=letters))
+def test_answers_and_verdicts_find_their_keys():
+    fleet = long(key=GOLD)[["id", "key"]]
     assert_fleet(read(long(answer=letters), key_file=fleet))
     marks = read(long(correct=lambda choice: choice == KEY), key_file=fleet)
     assert (marks.correct == RIGHT).all() and not marks.scored.any()
