@@ -29,8 +29,24 @@ VERDICTS = ["correct", "is_correct", "correctness", "right", "is_right", "acc", 
 # Names that also stand for a confidence, a total or the state of a request.
 VAGUE_VERDICTS = [
     *("score", "hit", "judge", "judgement", "judgment", "verdict", "true_false", "em", "accuracy"),
-    *("f1", "f1_score", "credit", "reward", "match", "passed", "success", "result", "outcome"),
+    *(
+        "f1",
+        "f1_score",
+        "credit",
+        "reward",
+        "match",
+        "passed",
+        "success",
+        "result",
+        "outcome",
+        "solved",
+        "status",
+    ),
 ]
+# Where 1 is bad news.
+FAILURE = re.compile(
+    r"(^|_)(wrong|incorrect|errors?|fail|failed|refused|truncated|timeout|loss)(_|$)"
+)
 PASSAGES = ["passage", "article", "story", "paragraph", "context"]
 PROMPTS = ["problem", "problem_text", "query", "input", "prompt"]  # only for items with no id
 PARTS = ["split", "language", "lang", "domain", "topic", "subtask", "subcategory"]
@@ -43,11 +59,11 @@ _SYNONYMS = {
     "benchmark": "benchmark benchmark_name task task_name dataset subject subset category",
     "key": "key answer_key correct_answer gold gold_answer gold_label ground_truth correct_option "
     "correct_choice correct_letter true_answer true_label answer_index gold_index answer_idx "
-    f"correct_index expected_answer right_answer gt gt_answer {' '.join(VAGUE_KEYS)}",
+    f"correct_index cop y_true expected_answer right_answer gt gt_answer {' '.join(VAGUE_KEYS)}",
     "n_options": "n_options num_options n_choices num_choices number_of_options option_count",
-    "choice": f"choice {' '.join(EXTRACTED)} prediction pred predicted predicted_answer "
+    "choice": f"choice {' '.join(EXTRACTED)} prediction pred predict predicted predicted_answer "
     "model_answer llm_answer chosen selected pred_answer predicted_label model_choice pred_label "
-    "pred_letter predicted_letter predicted_option predicted_choice model_prediction "
+    "pred_letter predicted_letter predicted_option predicted_choice model_prediction y_pred "
     + " ".join(REPLIES),
     "correct": " ".join(VERDICTS + VAGUE_VERDICTS),
     "question": "question question_text stem",

@@ -1,5 +1,6 @@
 """The answers in a table's rows: choices, right or wrong, probabilities or log-probabilities."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,10 +17,11 @@ from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.items import Items
 from nrmjax.readers.tables.table import Column, Table, combine
 from nrmjax.text import labels
-from nrmjax.text.replies import by_text, choice_of_text
+from nrmjax.text.replies import choice_of_text
 from nrmjax.text.rows import number
 
 CODES = {text: code for code, word in WORDS.items() for text in (word, str(code), f"{code}.0")}
+_OPTION = re.compile(r"(?i:option|choice)_?(\w)")
 _MOST_STRAY = 0.2  # of a column of verdicts; such cells are errors and time-outs
 
 
@@ -36,6 +38,8 @@ def choices(column: Column, found: Items, *, worded: bool) -> Int8[np.ndarray, "
             return CODES[text.lower()]
         if label := labels.label(text):
             return labels.position(label, MAX_OPTIONS, found.base)
+        if match := _OPTION.fullmatch(text):
+            return labels.position(labels.label(match[1]), MAX_OPTIONS, found.base)
         return choice_of_text(text, MAX_OPTIONS, base=found.base)
 
     choice = column.map(parse, np.int8)
@@ -51,7 +55,7 @@ def choices(column: Column, found: Items, *, worded: bool) -> Int8[np.ndarray, "
         read = choice[rows[first]]
         for n, row in enumerate(rows[first].tolist()):
             text, options = column.at(row), items[codes[row]].options
-            if (k := by_text(text, options)) < 0 and options and words[codes[row]]:
+            if (k := cells.by_option(text, options)) < 0 and options and words[codes[row]]:
                 read[n] = UNPARSED if (k := cells.word_choice(text, options)) is None else k
             elif k >= 0:
                 read[n] = k

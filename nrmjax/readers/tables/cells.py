@@ -5,8 +5,10 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
+from nrmjax.data.checks import UNPARSED
 from nrmjax.text import labels
 from nrmjax.text.fields import parse_list
+from nrmjax.text.replies import by_text
 from nrmjax.text.rows import BLANKS, cell_text, number
 
 _TRUTHS = {
@@ -15,6 +17,7 @@ _TRUTHS = {
     **dict.fromkeys(("✓", "✔", "✅", "wahr", "vrai", "verdadero"), 1.0),  # as Excel translates TRUE
     **dict.fromkeys(("✗", "✘", "❌", "falsch", "faux", "falso"), 0.0),
 }
+_LISTED = re.compile(r"^\(?[A-Za-z][.):]\s*")
 _STATED = re.compile(r"answer\W*(?:is|:)\W*(\w+)")
 _OPENING = re.compile(r"\W*(\w+)\s*(?:[^\w\s]|\n)")
 
@@ -81,6 +84,15 @@ def option_list(text: str) -> tuple[str, ...] | None:
             value["text"] if "text" in value else [value[k] for k in names if value[k] is not None]
         )
     return tuple(map(str, value)) if isinstance(value, list | tuple) and len(value) > 1 else None
+
+
+def by_option(text: str, options: Sequence[str] | None) -> int:
+    """The option whose text this is, even if listed as "(A) tin"; negative if there is none."""
+    if not (text and options):
+        return UNPARSED
+    if (k := by_text(text, options)) >= 0 or not _LISTED.match(options[0]):
+        return k
+    return by_text(text, [_LISTED.sub("", option) for option in options])
 
 
 def word_choice(reply: str, words: Sequence[str]) -> int | None:

@@ -1,5 +1,6 @@
 """The items that a table's rows speak of, with their keys."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ _ITEM_ROLES = (
 _FEW = 0.05  # of the items: more faults than this have a common cause
 _LONGEST_NAME = 64  # of a cluster; a passage is known by its hash
 _MOST_CLASSES = 10
+_LEADING = re.compile(r"\(?([A-Z])(?:\)|[.:]\s)|(?i:option|choice)[ _]\(?([A-Za-z]|\d)\)?$")
 
 
 class TwoKeysError(InputError):
@@ -143,11 +145,28 @@ def _word_options(items: list[Item], keys: list[str], members: list[int], fields
                 keys[v] = words[k]
 
 
-def _open_numbers(keys: Sequence[str], members: list[int], letters: int) -> list[int]:
-    """Of a benchmark's items that list no options, those whose keys are amounts: a number far
-    past the other keys is one, and then others may be that only happen to be small."""
-    values = {v: value for v in members if (value := number(keys[v])) is not None and value != -1}
-    top = letters or 4
+def _leading_letters(items: Sequence[Item], keys: list[str], members: list[int]) -> None:
+    """Read keys such as "B. copper" by their letters, if most are so. "E. coli" may be text."""
+    found = {v: _LEADING.match(keys[v]) for v in members if not items[v].options}
+    if sum(map(bool, found.values())) > 0.5 * len(found):
+        for v, match in found.items():
+            keys[v] = match[1] or match[2] if match else keys[v]
+
+
+def _open(
+    items: Sequence[Item], keys: Sequence[str], unsized: list[int], members: list[int], listed: set
+) -> list[int]:
+    """Of a benchmark's items that have no option count, those whose keys are amounts.
+
+    Beside items with options, any is. Otherwise a number far past the other keys is one, and then
+    others may be that only happen to be small.
+    """
+    bare = [v for v in unsized if not cells.is_letter(keys[v]) and items[v][:2] not in listed]
+    if not bare or any(items[v].options and items[v].positional for v in members):
+        return bare
+    values = {v: value for v in bare if (value := number(keys[v])) is not None and value != -1}
+    letters = [k + 1 for v in members if (k := labels.letter(keys[v])) is not None]
+    top = max([4, *letters])
     for value in sorted(set(values.values())) if not letters else ():
         top = max(top, value) if value <= min(top + 3, MAX_OPTIONS) else top
     far = [v for v, value in values.items() if value not in range(int(top) + 1)]
@@ -177,47 +196,38 @@ def read_items(fields: Fields, context: Context) -> Items:
     if len(faults) > _FEW * len(items) + 1 or len(faults) == len(items):
         raise fields.error(first[min(faults)], "the item has no id. Fill it in or remove the row.")
     by_benchmark = defaultdict(list)
-    for v, item in enumerate(items):
-        if keys[v]:
-            by_benchmark[item.benchmark].append(v)
-    found = [labels.label(text) for text in keys]
+    for v in (v for v, key in enumerate(keys) if key):
+        by_benchmark[items[v].benchmark].append(v)
     for members in by_benchmark.values():
-        if any(found[v] is None or found[v] in ((True, 19), (True, 24)) for v in members):  # T, Y
+        if not all(labels.label(key) and key not in "TtYy" for key in {keys[v] for v in members}):
+            _leading_letters(items, keys, members)
             _word_options(items, keys, members, fields)
-    found = [labels.label(text) for text in keys]
-    sizes = _sizes(items, codes, fields)
+    found, sizes = list(map(labels.label, keys)), _sizes(items, codes, fields)
     listed = {item[:2] for item in items if item.options}
     for members in by_benchmark.values():
-        letters = max((k[1] + 1 for v in members if (k := found[v]) and k[0]), default=0)
-        bare = [v for v in members if not sizes[v] and not (found[v] or (False,))[0]]
-        bare = [v for v in bare if items[v][:2] not in listed]
-        with_options = any(items[v].options and items[v].positional for v in members)
-        for v in bare if with_options else _open_numbers(keys, bare, letters and max(letters, 4)):
+        for v in _open(items, keys, [v for v in members if not sizes[v]], members, listed):
             found[v], faults[v] = None, OPEN
     if context.n_options:
         sizes = np.array([item.n_options or context.n_options for item in items])
-
-    texts = [
-        by_text(key, item.options) if key else -1 for key, item in zip(keys, items, strict=True)
-    ]
+    texts = [cells.by_option(key, item.options) for key, item in zip(keys, items, strict=True)]
     # Keys that are all the text of an option are text, even those that look like labels.
     usable = [v for v in range(len(items)) if found[v] or texts[v] >= 0]
-    if all(texts[v] >= 0 for v in usable) and not all((found[v] or (False,))[0] for v in usable):
+    if all(texts[v] >= 0 for v in usable) and not all(cells.is_letter(keys[v]) for v in usable):
         found = [None] * len(found)
     numbers = np.array([k[1] if k and not k[0] else -1 for k in found])
     numbers[(sizes > 0) & (numbers > sizes)] = -1
-    # A number is no label where the item is open, or its options are words.
-    labelled = [
-        bool(found[v])
-        or (
-            (texts[v] >= 0 or item.key >= 0)
-            and (item.positional or not item.options or "positional" in fields.columns)
-        )
-        for v, item in enumerate(items)
+    # Where options are words, such as Yes and No, no number stands for one.
+    worded = "positional" not in fields.columns
+    places = [
+        -1
+        if worded and item.options and not item.positional
+        else k[1]
+        if k and k[0]
+        else max(at, item.key)
+        for item, k, at in zip(items, found, texts, strict=True)
     ]
-    base, choices_from = counted_from(
-        fields, items, np.array(labelled), numbers, sizes, codes, context
-    )
+    places = np.where(numbers >= 0, -1, places)
+    base, choices_from = counted_from(fields, items, places, numbers, sizes, codes, context)
 
     beyond = []
     for v, (item, size) in enumerate(zip(items, sizes.tolist(), strict=True)):
@@ -266,10 +276,7 @@ def _reconcile(
     own_ids = "item" in fields.columns
     if clashes and own_ids and len(clashes) > _FEW * len(keyed):
         name, v = next(iter(clashes.items()))
-        problem = (
-            f"item {name[1]!r} has key {keys[v]!r} here and {keys[keyed[name]]!r} above. If these "
-            "are two items, name the column that tells them apart as the benchmark."
-        )
+        problem = f"item {name[1]!r} has key {keys[v]!r} here and {keys[keyed[name]]!r} above."
         raise TwoKeysError(str(fields.error(first[v], problem)))
     for v, item in enumerate(items):
         if names[v] in clashes and own_ids:

@@ -8,7 +8,7 @@ from nrmjax.data.errors import InputError
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, Item
-from nrmjax.readers.tables import advice, long, reshape
+from nrmjax.readers.tables import guess, long, reshape
 from nrmjax.readers.tables.items import read_items
 from nrmjax.readers.tables.roles import find_roles
 from nrmjax.readers.tables.table import Table, flags
@@ -43,8 +43,8 @@ class Keys:
         context = dataclasses.replace(context, columns=given | {"choice": ""})
         roles = find_roles(table, context)
         if not {"item", "key"} <= roles.keys():
-            guess = advice.suggest(table, context, keys_only=True)
-            fix = flags(guess) if guess else "--column item=NAME and key=NAME"
+            named = {r: n for r, n in guess.suggest(table, context).items() if r not in _OF_ANSWERS}
+            fix = flags(named) if named else "--column item=NAME and key=NAME"
             raise table.error(
                 None,
                 f"a key file needs rows with the columns item and key. It has {table.listing()}. "

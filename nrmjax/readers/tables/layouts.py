@@ -12,15 +12,17 @@ from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.sheet import Sheet, gather
-from nrmjax.readers.tables import advice, cells, grids, long, mmlu, nested, paths, reshape
+from nrmjax.readers.tables import cells, grids, guess, long, mmlu, nested, paths, reshape
 from nrmjax.readers.tables.keys import Keys
 from nrmjax.readers.tables.roles import Contents, find_roles, other_answers
+from nrmjax.readers.tables.sheets import NoKeyError
 from nrmjax.readers.tables.table import Table, flags
 from nrmjax.readers.tables.wide import read_wide
 from nrmjax.text.sources import Source
 
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "subtotal")
 _RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key", "n_llms"}
+_BY_HAND = "if it holds responses, add a header or name them with --column ROLE=NAME"
 _TRIAL_ROWS = 50_000
 _TRIALS = (
     ({}, ()),
@@ -82,23 +84,39 @@ def _read_or_advise(table: Table, context: Context) -> list[Sheet]:
     """Of a table that fits no layout, say what its columns are, and which flags would read it."""
     try:
         return _read(table.without(()), context)
+    except NoKeyError as error:
+        way, _ = _way(table, context)
+        way = f"If this is what they hold, give {way}. Otherwise name" if way else "Name"
+        raise InputError(
+            f"{error}. The columns are {_listing(table)}. {way} the keys with --column key=NAME "
+            "or --key-file, or a column of 1 for right and 0 for wrong with --column correct=NAME."
+        ) from None
     except _Unfit as unfit:
-        problem, loud = str(unfit), unfit.loud
+        way, sure = _way(table, context)
+        way = f"if this is what they hold, give {way}" if way else _BY_HAND
+        raise Skip(
+            f"{unfit}; its columns are {_listing(table)}; {way}", loud=unfit.loud or sure
+        ) from None
+
+
+def _listing(table: Table) -> str:
+    return some((title[:60] for title in (*table.header, *nested.inner_names(table))), 30)
+
+
+def _way(table: Table, context: Context) -> tuple[str, bool]:
+    """Flags under which the table reads, if we find any; and whether it surely holds answers."""
     head = table.take(np.arange(_TRIAL_ROWS)) if len(table.lines) > _TRIAL_ROWS else table
-    seen = f"{problem}; its columns are {some([*table.header, *nested.inner_names(head)], 30)}"
-    guess = advice.suggest(head, context)
-    trial = dataclasses.replace(
-        context, columns={**context.columns, **guess}, account=Account(), items={}
-    )
-    for changes, more in _TRIALS if guess else ():
+    given = guess.suggest(head, context)
+    for changes, more in _TRIALS if given else ():
+        named = {**context.columns, **given}
+        trial = dataclasses.replace(context, columns=named, account=Account(), items={}, **changes)
         try:
-            _read(head.without(()), dataclasses.replace(trial, **changes))
+            _read(head.without(()), trial)
         except (Skip, InputError):
             continue
         # Any table may have a column of 1 and 0.
-        loud = loud or "correct" not in guess or "option" in guess
-        raise Skip(f"{seen}; if this is what they hold, give {flags(guess, *more)}", loud=loud)
-    raise Skip(f"{seen}; name them with --column ROLE=NAME", loud=loud)
+        return flags(given, *more), "correct" not in given or "option" in given
+    return "", False
 
 
 def _read(table: Table, context: Context) -> list[Sheet]:

@@ -7,13 +7,12 @@ from nrmjax.data.errors import InputError, some
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.sheet import Answers, Sheet
-from nrmjax.readers.tables import advice, answers, cells, nested
+from nrmjax.readers.tables import answers, cells, doubts
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.items import TwoKeysError, read_items
 from nrmjax.readers.tables.reshape import option_texts
-from nrmjax.readers.tables.roles import Contents, other_answers
 from nrmjax.readers.tables.sheets import split
-from nrmjax.readers.tables.table import Table, flags
+from nrmjax.readers.tables.table import Table
 from nrmjax.text.rows import number
 
 Scores = tuple[str, list[int], int | None]  # "p" or "logprob", its columns, and their numbering
@@ -67,10 +66,7 @@ def fields_of(table: Table, roles: dict[str, int]) -> Fields:
     return Fields(found, table.error, texts).named(table.benchmark)
 
 
-def _account(
-    table: Table, roles: dict[str, int], used: set[int], unparsed: float, context: Context
-) -> None:
-    """Say how the columns were read, and warn of one that could have been read instead."""
+def _account(table: Table, roles: dict[str, int], used: set[int], context: Context) -> None:
     titles = {
         j: title for j, title in enumerate(table.header) if title not in ("", *table.unlisted)
     }
@@ -78,20 +74,6 @@ def _account(
         context.account.note("Columns read", *renamed)
     if unused := [repr(title) for j, title in titles.items() if j not in used]:
         context.account.note("Columns not used", *unused)
-    if {"choice", "correct"} & context.columns.keys() or not (unused or unparsed > 0.5):
-        return
-    table = nested.expanded(table) if unparsed > 0.5 else table
-    contents = Contents(table, [roles["options"]] if "options" in roles else [])
-    read = [roles[role] for role in ("key", "choice") if role in roles]
-    sure = "choice" in roles and columns.simple(table.header[roles["choice"]]) in columns.EXTRACTED
-    for j in other_answers(contents, used):
-        same = (contents.agree(j, k) and contents.names_options(k) for k in read)
-        if not any(same) and not (sure and columns.role_of(table.header[j], {}) == "choice"):
-            text = f"Column {table.header[j]!r} names options too, and is not read. If it holds the"
-            role = "choice" if "key" in roles or context.keys else "key"
-            what = "LLM's choices" if role == "choice" else "keys"
-            hint = flags({role: table.header[j]})
-            context.account.warn(f"{text} {what}, give {hint}. In", table.name)
 
 
 def read_long(
@@ -109,12 +91,11 @@ def read_long(
         context.account.warn("With no key column, only right or wrong is read", table.name)
         fields.columns.pop("choice", None)
         scores, fields.widths = None, None
-    if "sample" not in roles and not scores:
-        advice.refuse_option_rows(table, roles, context)
+    doubts.subjects(table, roles, context)
     try:
         found = read_items(fields, context)
     except TwoKeysError as error:
-        raise InputError(f"{error}{advice.finer_benchmark(table, roles)}") from None
+        raise InputError(f"{error} {doubts.two_keys(table, roles)}") from None
     choice = np.full(len(found.codes), MISSING, np.int8)
     if column := fields.columns.get("choice"):
         choice = answers.choices(column, found, worded="positional" not in roles)
@@ -145,8 +126,9 @@ def read_long(
         elif "key" not in roles and "correct" not in context.columns:
             text = f"There is no column for the metric {context.metric!r}, so {title!r} counts in"
             context.account.warn(text, table.name)
-    _account(table, roles, used, float((choice == UNPARSED).mean()), context)
+    _account(table, roles, used, context)
+    doubts.other_columns(table, roles, used, choice, context)
     repeated = (np.bincount(sheet.item - sheet.item.min()).max() > 1 for sheet in sheets)
     if "sample" not in roles and context.repeats != "pool" and any(repeated):
-        advice.explain_repeats(table, roles, context)
+        doubts.repeats(table, roles, context)
     return sheets

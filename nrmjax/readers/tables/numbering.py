@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import Item
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.fields import Fields
+from nrmjax.text import labels
 from nrmjax.text.replies import by_text
 
 _MANY = 30  # answers, in which an LLM all but surely chooses every option
@@ -67,47 +68,67 @@ def _check_shift(fields: Fields, keys: np.ndarray, picks: np.ndarray, context: C
 def counted_from(
     fields: Fields,
     items: Sequence[Item],
-    labelled: Bool[np.ndarray, " items"],
+    places: Int[np.ndarray, " items"],
     keys: Int[np.ndarray, " items"],
     sizes: Int[np.ndarray, " items"],
     codes: Int[np.ndarray, " rows"],
     context: Context,
 ) -> tuple[int | None, int | None]:
-    """The base of the keys and that of the choices. `keys` are numbers as written, or -1.
+    """The base of the keys and that of the choices.
 
-    Only the choices on `labelled` items can be options' numbers.
+    Args:
+        places: Each key's place from 0, where a letter or text gives it; otherwise -1.
+        keys: Each key's number as written; otherwise -1.
     """
-    picks = _picks(fields, items, codes, labelled, bool((keys >= 0).any()))
-    keys, sizes = keys[codes], sizes[codes]
+    picks = _picks(fields, items, codes, (places >= 0) | (keys >= 0), bool((keys >= 0).any()))
+    places, keys, sizes = places[codes], keys[codes], sizes[codes]
     if context.choices_from is None:
         _check_shift(fields, keys, picks, context)
     else:
         picks[:] = -1
     base = context.count_from
     if base is None and ((keys >= 0) | (picks >= 0)).any():
-        base = _shown(fields, keys, picks, sizes, codes)
+        base = _shown(fields, keys, picks, sizes, codes, _right(fields, places, keys, picks))
     return base, base if context.choices_from is None else context.choices_from
 
 
+def _right(fields: Fields, places: np.ndarray, keys: np.ndarray, picks: np.ndarray) -> list[int]:
+    """Where numbers stand against letters, how many answers are right from 0, and from 1."""
+    gaps = (picks - places)[(picks >= 0) & (places >= 0)]
+    if choice := fields.columns.get("choice"):
+        letters = choice.map(lambda t: -1 if (k := labels.letter(t)) is None else k, np.int8)
+        gaps = np.append(gaps, (keys - letters)[(keys >= 0) & (letters >= 0)])
+    return [int((gaps == base).sum()) for base in (0, 1)]
+
+
 def _shown(
-    fields: Fields, keys: np.ndarray, picks: np.ndarray, sizes: np.ndarray, codes: np.ndarray
+    fields: Fields,
+    keys: np.ndarray,
+    picks: np.ndarray,
+    sizes: np.ndarray,
+    codes: np.ndarray,
+    right: list[int],
 ) -> int:
     """From 0 if a 0 occurs, and from 1 if the option count does."""
     zero, last = (keys == 0) | (picks == 0), (sizes > 0) & ((keys == sizes) | (picks == sizes))
-    fix = "Give `--count-from 0` or `--count-from 1` (count_from= in Python), or use letters."
+    likely = int(right[1] >= right[0])
+    fix = f"Give `--count-from {likely}` or `--count-from {1 - likely}` (count_from= in Python)"
+    fix += f": then {right[likely]:,} or {right[1 - likely]:,} answers are right" * any(right)
     if zero.any() and last.any():
         raise fields.error(
             last.argmax(),
             f"option {sizes[last.argmax()]} of {sizes[last.argmax()]} appears here, but option 0 "
-            f"appears too, so it is unclear what options count from. {fix}",
+            f"appears too, so it is unclear what options count from. {fix}.",
         )
-    # A choice of 0 may be a code for "no answer" if no key, among many, is 0.
+    # A choice of 0 may be a code for "no answer" if no key, among many, is 0, or if far more
+    # answers are right from 1.
     doubt = (keys != 0).all() and len(np.unique(codes[keys > 0])) >= 20
+    doubt |= (keys != 0).all() and right[1] - right[0] > 3 * np.sqrt(sum(right))
     if last.any() or (zero.any() and not doubt):
         return int(last.any())
     if fields.base is not None:
         return fields.base
     raise fields.error(
         ((keys >= 0) | (picks >= 0)).argmax(),
-        f"the options are numbers, and could count from 0 or from 1. {fix}",
+        f"the options are numbers, and could count from 0 or from 1. {fix}.",
     )

@@ -94,9 +94,12 @@ def _by_folders(
 ) -> tuple[list[str], list[str]] | None:
     """Each file's LLM and benchmark, if some levels of the paths tell the tests apart and the
     others name the same LLMs in each."""
-    levels = [k for k in range(len(parts[0])) if len({path[k] for path in parts}) > 1]
+    levels = _varying(parts)
     fixed = [k for k in levels if all(len({parts[s][k] for s in test}) == 1 for test in tests)]
     free = [k for k in levels if k not in fixed]
+    n_llms = len({tuple(path[k] for k in free) for path in parts})
+    if free and len({path[free[0]] for path in parts}) == n_llms:  # the rest are dates or the like
+        free = free[:1]
     llms, benchmarks = (["/".join(path[k] for k in ks) for path in parts] for ks in (free, fixed))
     distinct = len({benchmarks[test[0]] for test in tests}) == len(tests)
     return (
@@ -130,64 +133,115 @@ def _by_words(texts: list[str], tests: list[list[int]]) -> tuple[list[str], list
         for text, name in zip(texts, benchmarks, strict=True)
     ]
     llms = [re.sub(r"([/_. -])[/_. -]+", r"\1", name) for name in llms]
+    llms = ["/".join(dict.fromkeys(name.split("/"))) for name in llms]
     distinct = len(set(benchmarks)) == len(tests) and all(benchmarks) and all(llms)
     return (llms, benchmarks) if distinct and len(set(llms)) < len(llms) else None
-
-
-def _patterns(parts: list[tuple[str, ...]], suffix: str) -> str:
-    """The flags for each way to read the levels at which these paths differ."""
-    levels = [k for k in range(len(parts[0])) if len({path[k] for path in parts}) > 1]
-    if len(levels) == 1 and levels[0]:
-        levels = [levels[0] - 1, levels[0]]
-    ways = []
-    for roles in (("{model}", "{benchmark}"), ("{benchmark}", "{model}")):
-        chosen = dict(zip((levels[0], levels[-1]), roles, strict=True))
-        way = "/".join(chosen.get(k, "*") for k in range(levels[0], len(parts[0]))) + suffix
-        ways.append(f"`--path-pattern {shlex.quote(way)}`")
-    return " or ".join(ways)
 
 
 def infer_names(sheets: Sequence[Sheet], context: Context) -> None:
     """Tables that name no LLM may be laid out by LLM and by benchmark. Files that answer the same
     items are of different LLMs, and those that answer others are of different benchmarks."""
     files = Counter(sheet.run.path for sheet in sheets)
-    sheets = [
-        s for s in sheets if s.run.guessed and s.run.tool == "table" and files[s.run.path] == 1
-    ]
-    sheets = [
-        sheet for sheet in sheets if PurePath(sheet.run.path).is_absolute() and len(sheet.item)
-    ]
-    if len(sheets) < 2:
+    sheets = [s for s in sheets if s.run.tool == "table" and files[s.run.path] == 1 and len(s.item)]
+    sheets = [sheet for sheet in sheets if PurePath(sheet.run.path).is_absolute()]
+    items = list(context.items)
+    _check_named([sheet for sheet in sheets if not sheet.run.guessed], items, context)
+    if len(sheets := [sheet for sheet in sheets if sheet.run.guessed]) < 2:
         return
-    paths, items = [PurePath(sheet.run.path) for sheet in sheets], list(context.items)
     tests, reused = _same_tests(sheets, items)
-    depth = min(len(path.parts) for path in paths)
-    root = len(PurePath(os.path.commonpath(paths)).parts)
-    even = depth == max(len(path.parts) for path in paths)
-    parts = [path.with_suffix("").parts[max(root - 1, 1) :] for path in paths]
-    found = None
+    parts, even = _levels(sheets)
     if len(tests) > 1:
         found = _by_folders(parts, tests) if even else None
-        found = found or _by_words(["/".join(path[root > 1 :]) for path in parts], tests)
-    if found:
-        _apply(sheets, *found, reused, items, context)
-        return
-    if not even:
-        return
-    levels = [k for k in range(len(parts[0])) if len({path[k] for path in parts}) > 1]
+        if found := found or _by_words(["/".join(path[1:]) for path in parts], tests):
+            return _apply(sheets, *found, reused, items, context)
+    stems = [path[-1] for path in parts]
+    if len({sheet.run.model for sheet in sheets}) == 1 == len(tests) and len({*stems}) == len(
+        stems
+    ):
+        for sheet, stem in zip(sheets, stems, strict=True):  # one column's name, such as "guess"
+            sheet.run.model = stem
+    if even and (levels := _varying(parts)):
+        _check_unnamed(sheets, parts, levels, len(tests), reused, items, context)
+
+
+def _levels(sheets: Sequence[Sheet]) -> tuple[list[tuple[str, ...]], bool]:
+    """Each path from the folder that all are in, without its suffix; and if all are as long."""
+    paths = [PurePath(sheet.run.path) for sheet in sheets]
+    root = len(PurePath(os.path.commonpath(paths)).parts)
+    parts = [path.with_suffix("").parts[root - 1 :] for path in paths]
+    return parts, len(set(map(len, parts))) == 1
+
+
+def _varying(parts: Sequence[tuple[str, ...]]) -> list[int]:
+    return [k for k in range(len(parts[0])) if len({path[k] for path in parts}) > 1]
+
+
+def _flag(pattern: str, sheets: Sequence[Sheet]) -> str:
+    suffixes = {PurePath(sheet.run.path).suffix for sheet in sheets}
+    suffix = suffixes.pop() if len(suffixes) == 1 else ".*"
+    return f"`--path-pattern {shlex.quote(pattern + suffix)}`"
+
+
+def _check_named(sheets: Sequence[Sheet], items: Sequence[Item], context: Context) -> None:
+    """An LLM's files may be its benchmarks, in each of which the ids start again."""
+    for model, _ in Counter(sheet.run.model for sheet in sheets).most_common(1):
+        own = [sheet for sheet in sheets if sheet.run.model == model]
+        first = [items[sheet.item[0]] for sheet in own]
+        if len(own) < 2 or any(item.benchmark != NO_BENCHMARK or item.question for item in first):
+            return
+        (parts, even), (tests, reused) = _levels(own), _same_tests(own, items)
+        if even and (levels := _varying(parts)):
+            way = _flag("/".join(["{benchmark}", *"*" * (len(parts[0]) - levels[0] - 1)]), own)
+            names = some((sheet.run.source for sheet in own), 3)
+            if reused:
+                raise InputError(
+                    f"{names} have other keys for the same ids. For benchmarks, give {way}."
+                )
+            if len(tests) == 1 and first[0].key < 0 and context.repeats != "pool":
+                text = "An LLM answered items again in other files. If those are benchmarks, give"
+                context.account.warn(f"{text} {way}", names)
+
+
+def _check_unnamed(
+    sheets: Sequence[Sheet],
+    parts: list[tuple[str, ...]],
+    levels: list[int],
+    n_tests: int,
+    reused: bool,
+    items: Sequence[Item],
+    context: Context,
+) -> None:
+    """Each file is about to be an LLM. Refuse or warn if the paths could name benchmarks."""
+    outer, inner = levels[0] - (len(levels) == 1), levels[-1]
+    ways = [
+        _flag(
+            "/".join({outer: a, inner: b}.get(k, "*") for k in range(outer, len(parts[0]))), sheets
+        )
+        for a, b in itertools.permutations(("{model}", "{benchmark}"))
+    ]
+    first, names = [items[s.item[0]] for s in sheets], some((s.run.source for s in sheets), 3)
+    bare = n_tests == 1 and all(item.key < 0 and not item.question for item in first)
     crossed = sum(len({path[k] for path in parts}) < len(parts) for k in levels) > 1
-    bare = all(items[v].key < 0 and not items[v].question for s in sheets for v in s.item[:1])
-    suffix = paths[0].suffix if len({path.suffix for path in paths}) == 1 else ".*"
-    names = some((sheet.run.source for sheet in sheets), 3)
-    texts = any(items[sheet.item[0]].question for sheet in sheets)
-    if levels and ((crossed and bare and len(tests) == 1) or (reused and not texts)):
+    a, b = (sheet.answers.choice for sheet in sheets[:2])
+    if reused and len(a) > 7 and np.array_equal(a, b):
+        raise InputError(
+            f"{names} have the same choices and different keys, so those columns seem to have "
+            "changed places. Name them with --column key=NAME and --column choice=NAME."
+        )
+    if (crossed and bare) or (reused and not any(item.question for item in first)):
         raise InputError(
             f"{names} name no LLM and share item ids, so files and folders could stand for LLMs or "
-            f"for benchmarks. Give {_patterns(parts, suffix)}."
+            f"for benchmarks. Give {' or '.join(ways)}."
         )
-    if levels and len(tests) == len(sheets):
+    if n_tests == len(sheets):
         text = "Files that answer different items are read as different LLMs. If they are one LLM's"
-        context.account.warn(f"{text} benchmarks, give {_patterns(parts, suffix).split(' or ')[0]}")
+        context.account.warn(f"{text} benchmarks, give {ways[0]}")
+    for mark in "_-" if bare else "":
+        starts, ends = zip(*(path[-1].rpartition(mark)[::2] for path in parts), strict=True)
+        sizes = len({*starts}), len({*ends})
+        if min(sizes) > 1 and sizes[0] * sizes[1] == len(parts) and all(map(str.isalpha, ends)):
+            text = "Each file is read as an LLM. If their names give a benchmark too, give"
+            context.account.warn(f"{text} {_flag(f'{{model}}{mark}{{benchmark}}', sheets)}", names)
 
 
 def _apply(

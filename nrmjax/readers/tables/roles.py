@@ -1,11 +1,13 @@
 """Which column plays which role. Names propose, the cells decide, and real doubt is refused."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from nrmjax.data.content import plain
 from nrmjax.readers import columns
 from nrmjax.readers.columns import simple
 from nrmjax.readers.context import Context
@@ -16,6 +18,10 @@ from nrmjax.text import labels
 from nrmjax.text.replies import by_text
 from nrmjax.text.rows import number
 
+_VERDICT = re.compile(
+    r"((is|was|model|llm|pred|answer|exact|judged?)_)*(correct|right|hit|match|matched|matches|ok)"
+    r"(_(flag|bool|answer|pred|prediction))?|eval|evaluation|grade|graded"
+)
 _ENOUGH = 8  # rows, to tell by the options that a column never names
 
 
@@ -155,17 +161,15 @@ def _settle_answers(contents: Contents, found: dict[str, list[int]], context: Co
     answer = next((j for j, title in name.items() if title == "answer"), None)
     answer = None if answer is None or table.header[answer] in given.values() else answer
     for j in [*marks] if "correct" not in given else ():
-        if (
-            name[j] in ("correct", "right")
-            and contents.share(j, lambda t: cells.credit(t) >= 0) < 1
-        ):
-            keyed = contents.share(j, cells.is_letter) > 0.5 or contents.share(j, labels.label) == 1
-            if contents.names_options(j) and (keyed or contents.share(j, cells.is_verdict) < 0.5):
+        valid = contents.share(j, lambda text: cells.credit(text) >= 0)
+        if name[j] in ("correct", "right") and valid < 1:  # the correct answer, it may be
+            if contents.share(j, labels.label) == 1 or (
+                valid < 0.5 and (choices or contents.names_options(j))
+            ):
                 marks.remove(j)
                 keys += [j] * ("key" not in given)
         elif name[j] in columns.VAGUE_VERDICTS:
             varied = len(set(table.sample(j))) > 1 or name[j] not in ("success", "passed", "result")
-            valid = contents.share(j, lambda text: cells.credit(text) >= 0)
             amounts = contents.share(j, lambda t: cells.credit(t) < 0 and number(t) is not None)
             scores = valid >= 0.8 and amounts < 0.1
             if not scores or (choices and not varied):
@@ -186,6 +190,12 @@ def _settle_answers(contents: Contents, found: dict[str, list[int]], context: Co
         if _answer_is_choice(contents, answer, others, choice, marks, context):
             keys, choice = others, answer
     found["key"] = [_key(contents, keys, choice, name)] if keys else []
+    if not marks and keys and choice is not None and "correct" not in given:
+        # To check our reading by, a likely name will do.
+        marks = [
+            j for j, title in name.items() if _VERDICT.fullmatch(title) and j not in (*keys, choice)
+        ]
+        marks = [j for j in marks if contents.binary(j)]
     found["choice"], found["correct"] = [] if choice is None else [choice], marks
     if found["key"] and choice is not None:
         _check_binary(contents, found["key"][0], choice, context)
@@ -306,7 +316,7 @@ def _check_binary(contents: Contents, key: int, choice: int, context: Context) -
 
 def _varies(table: Table, j: int, within: Sequence[int]) -> bool:
     """Whether a column has two values, blanks aside, for one value of some others."""
-    column = table.column(j)
+    column = table.column(j).recode(plain)
     if len(column.values) < 2 or not len(rows := np.flatnonzero(~column.blank())):
         return False
     groups, first = combine([table.column(k).codes[rows] for k in within])

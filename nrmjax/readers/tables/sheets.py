@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
+from nrmjax.data.errors import InputError
 from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_KEY, RIGHT, Run, Skip
@@ -20,8 +21,12 @@ _SCORED = "scored, not multiple choice; `--tasks all` reads such items"
 _MOST_LEFT_OUT = 0.2  # of the items, without a warning
 
 
+class NoKeyError(InputError):
+    """Most items of a table have no key."""
+
+
 def _score(
-    fields: Fields, found: Items, answers: Answers, credit: np.ndarray, context: Context
+    name: str, fields: Fields, found: Items, answers: Answers, credit: np.ndarray, context: Context
 ) -> dict[int, str]:
     """Let `credit` stand for the answers to items without a key, and for answers that name no
     option. Returns the items that this makes usable or not, with the reason if not."""
@@ -38,6 +43,9 @@ def _score(
     answers.choice[rows] = np.where(credit[rows] >= 0.5, RIGHT, WRONG)
     if not named:
         answers.choice[credit < 0] = UNPARSED
+    if not named and np.isnan(credit).any() and given.sum() > 3 and (credit[given] == 1).all():
+        text = "Every verdict is right, and empty cells count as never asked. Put 0 where wrong"
+        context.account.warn(text, name)
     if answers.probs is not None:
         answers.probs[keyless] = np.nan
     if (between & keyless).any():
@@ -76,12 +84,7 @@ def _usable(
     row = next(row for row in rows if reasons[codes[row]] == reason)
     name = items[codes[row]].id
     if reason == "no key" and 2 * len(lost) > n_items:
-        raise fields.error(
-            row,
-            f"item {name!r} has no key. Add a key column, name it with --column key=NAME, or give "
-            "--key-file. If the answers are 1 for right and 0 for wrong, name their column with "
-            f"--column correct=NAME. The columns are {table.listing()}.",
-        )
+        raise NoKeyError(str(fields.error(row, f"item {name!r} has no key")))
     if not kept.any():
         if reason == _SCORED:
             raise Skip(f"its answers are {_SCORED}", loud=True)
@@ -116,7 +119,7 @@ def split(
     if credit is not None:
         if "choice" not in fields.columns and fields.widths is None:
             reasons = {v: reason for v, reason in reasons.items() if v in found.faults}
-        reasons |= _score(fields, found, answers, credit, context)
+        reasons |= _score(table.name, fields, found, answers, credit, context)
         reasons = {v: reason for v, reason in reasons.items() if reason}
         asked |= credit >= 0
     kept = _usable(table, fields, found, reasons, asked, context) if reasons else None

@@ -92,6 +92,7 @@ class Table:
     unlisted: set[str] = dataclasses.field(default_factory=set)
     benchmark: str | None = None
     decimal_marks: set[str] = dataclasses.field(default_factory=set)
+    _columns: dict[int, Column] = dataclasses.field(default_factory=dict, init=False)
     _samples: dict[int, list[str]] = dataclasses.field(default_factory=dict, init=False)
 
     def error(self, row: int | np.integer | None, message: str) -> InputError:
@@ -140,8 +141,15 @@ class Table:
 
     def column(self, *columns: int) -> Column:
         """One column, or several laid end to end."""
-        if len(columns) == 1 and isinstance(self.cells[columns[0]], Column):
-            return self.cells[columns[0]]
+        if len(columns) > 1:
+            return self._encoded(columns)
+        if isinstance(self.cells[j := columns[0]], Column):
+            return self.cells[j]
+        if j not in self._columns:
+            self._columns[j] = self._encoded(columns)
+        return self._columns[j]
+
+    def _encoded(self, columns: Sequence[int]) -> Column:
         encoded = self._text(columns).combine_chunks().dictionary_encode()
         values = encoded.dictionary.to_pylist()
         values = [unguard(value) for value in values] if self.guarded else values

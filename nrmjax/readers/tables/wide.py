@@ -27,7 +27,7 @@ from nrmjax.text.rows import number
 _ABOUT_ITEMS = ("key", "benchmark", "n_options", "question", "options", "category", "cluster")
 _SUMMARY = re.compile(
     r"((grand|sub)_?)?(total|sum|mean|average|avg|median|accuracy|acc|score|overall|rank)"
-    r"(_(score|accuracy|correct|acc|marks?|points))?"
+    r"(_(score|accuracy|correct|acc|marks?|points))?|(n|no|num|number|pct|percent)_(correct|right)"
 )
 # Columns about the items or the LLMs, whose small numbers or ticks would pass for answers.
 _DESCRIPTION = re.compile(
@@ -35,6 +35,12 @@ _DESCRIPTION = re.compile(
     r"|difficulty|level|year|grade|fold|split|round|turn|points|marks|weight|length|count|version"
     r"|size|params|parameters|temperature|seed|shots|instruct|open_source|open_weights|index|idx|id"
     r"|flag|flagged|checked|verified|valid|reviewed|majority|majority_vote|consensus"
+    r"|(.*_)?(confidence|conf|certainty|tokens|time|ms|seconds|latency|cost|prob|logprob|rank)"
+)
+# What tells one LLM's variants apart, and so is no kind of column.
+_VARIANT = re.compile(
+    r"base|chat|instruct|it|cot|direct|zero|few|.*shot|mini|small|medium|large|pro|turbo|flash|lite"
+    r"|think|thinking|low|high|old|new|tuned|sft|dpo|rag|awq|gptq|.*\d.*"
 )
 _SAMPLE = 30  # items, on which to judge a column of text
 
@@ -95,6 +101,8 @@ class Grid(NamedTuple):
 
 def _row_role(name: str, context: Context) -> str | None:
     """A row named "correct" can only be the key: right and wrong need a row per LLM."""
+    if "%" in name or "#" in name:  # "% correct"
+        return None
     role = "key" if columns.simple(name) == "correct" else columns.role_of(name, context.columns)
     return "key" if columns.simple(name) in ("answers", "correct_answers", "solutions") else role
 
@@ -185,12 +193,14 @@ class _Wide:
         """Totals, and columns whose names say what they are. Returns how many of the latter."""
         described = 0
         for axis, names, places in ((0, self.llms, self.grid.rows), (1, self.ids, self.grid.kept)):
-            simple = [columns.simple(names[k][:40]) for k in places]
+            simple = [columns.simple(re.sub("[%#]", "n ", names[k][:60])) for k in places]
             total = np.array([bool(_SUMMARY.fullmatch(name)) for name in simple])
             about = np.zeros(len(simple), bool)
             if self.by_item != bool(axis):
-                about = np.array([bool(_DESCRIPTION.fullmatch(name)) for name in simple])
-                about &= about.mean() <= 0.5 or len(about) < 8  # or that is how they are named
+                about = np.array(
+                    [bool(_DESCRIPTION.fullmatch(n) or columns.FAILURE.search(n)) for n in simple]
+                )
+                about &= not axis or about.mean() <= 0.5 or len(about) < 8  # or items are so named
             unkeyed = np.array([not cells.is_option(key) for key in self.keys()]) if axis else True
             described += int((about & unkeyed).sum())
             self.drop(axis, (total | about) & unkeyed, loud=False)
@@ -269,6 +279,8 @@ class _Wide:
 
     def keep_scores(self, described: int) -> None:
         """Leave the lines of right and wrong, or of scores from 0 to 1."""
+        for axis in (0, 1) if (self.grid.kinds >= Kind.NUMBER).any() else ():
+            self.drop(axis, self._summaries(axis), loud=True)
         columns_axis, grid = int(not self.by_item), self.grid
         digits, words = (Kind.BIT, Kind.FRACTION), (Kind.TRUTH,)
         shares = [grid.share(columns_axis, *kinds) for kinds in (digits, words)]
@@ -281,7 +293,8 @@ class _Wide:
         odd = ~good & grid.filled(columns_axis)
         options = odd & (grid.share(columns_axis, Kind.BIT, Kind.NUMBER, Kind.LETTER) > 0.8)
         if options.sum() > max(1, good.sum() / 5) or (options.any() and good.sum() < 2):
-            if self.layout and len(grid.kept) > 2 and options.mean() > 0.3:
+            lettered = grid.share(columns_axis, Kind.LETTER).mean() > 0.8
+            if (self.layout or lettered) and len(grid.kept) > 2 and options.mean() > 0.3:
                 raise Skip(
                     "a wide table of choices needs a row or column named key, or --key-file",
                     loud=True,
@@ -295,8 +308,6 @@ class _Wide:
         scores = self.grid.share(1 - columns_axis, *digits, *words)
         amounts = self.grid.share(1 - columns_axis, Kind.NUMBER, Kind.AMOUNT) > 0
         self.drop(1 - columns_axis, (scores < 0.5) & amounts, loud=True)
-        for axis in (0, 1) if (self.grid.kinds == Kind.FRACTION).any() else ():
-            self.drop(axis, self._means(axis), loud=True)
         fractions = self.grid.share(0, Kind.FRACTION)
         if (fractions == 0).mean() >= 0.5:  # LLMs are scored alike
             self.drop(0, fractions > 0.5, loud=True)
@@ -314,15 +325,39 @@ class _Wide:
                 loud=self.context.tasks == "all",
             )
 
-    def _means(self, axis: int) -> np.ndarray:
-        """The first or last line, if it is the mean of the others."""
-        values = np.moveaxis(self.grid.cells.map(cells.credit, float), axis, 0)
+    def _summaries(self, axis: int) -> np.ndarray:
+        """The first or last line, if it is the sum, the mean or the percentage of the others."""
+        cells_ = self.grid.cells
+        values = np.moveaxis(cells_.map(cells.credit, np.float32), axis, 0)
         values, found = np.where(values < 0, np.nan, values), np.zeros(len(values), bool)
         for k in (0, len(values) - 1) if len(values) > 2 else ():
-            rest = np.delete(values, k, 0)
-            mean = np.nansum(rest, 0) / np.maximum((rest >= 0).sum(0), 1)
-            found[k] = (abs(values[k] - mean) < 0.006).all() and (values[k] % 1 > 0).any()
+            line = np.array([number(cells_.values[c]) for c in cells_.codes.take(k, axis)], float)
+            total = np.nansum(rest := np.delete(values, k, 0), 0)
+            mean = total / np.maximum((rest >= 0).sum(0), 1)
+            ways = ((total, 0.006), (mean, 0.006), (100 * mean, 0.6))
+            fits = any((abs(line - way) < near).all() for way, near in ways)
+            found[k] = fits and not np.isin(line, (0, 1)).all()
         return found
+
+    def check_sets(self) -> None:
+        """Warn if each LLM seems to have several columns, whose names we do not know."""
+        names = [self.llms[j] for j in self.grid.rows]
+        parts = [
+            match.groups() for name in names if (match := re.fullmatch(r"(.+)([_ .][^_ .]+)", name))
+        ]
+        stems, ends = ({part[k] for part in parts} for k in (0, 1))
+        bare = stems & {*names}
+        whole = (
+            len(stems) > 1 and len(parts) == len(stems) * len(ends) and len(ends) + bool(bare) > 1
+        )
+        if self.by_item and whole and not any(_VARIANT.fullmatch(end[1:].lower()) for end in ends):
+            way = ",".join(name for name in names if name in bare) or f"{{model}}{parts[0][1]}"
+            role = "correct" if (self.grid.share(0, Kind.BIT, Kind.TRUTH) == 1).all() else "choice"
+            self.context.account.warn(
+                f"Each column is read as an LLM, but their names come in sets ({some(names, 4)}). "
+                f"If each set is one LLM, give the column that counts, as in {flags({role: way})}",
+                self.table.name,
+            )
 
 
 def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[Sheet]:
@@ -333,9 +368,10 @@ def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[She
     if not wide.grid.filled(0).any():
         raise Skip(UNKNOWN)
     if wide.layout is None:
+        ways = ["`--layout llm-rows`", "`--layout item-rows`"]
         raise Skip(
             "its rows could be LLMs or items; name the first column model or item, or give "
-            "`--layout llm-rows` or `--layout item-rows`",
+            + " or ".join(ways[:: 1 if len(wide.llms) <= len(wide.ids) else -1]),
             loud=True,
         )
     grid, llms, ids = wide.grid, wide.llms, wide.ids
@@ -349,9 +385,9 @@ def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[She
     item_of = np.tile(kept, len(rows))
     fields = Fields({role: column.take(item_of) for role, column in wide.about.items()}, error)
     fields.option_texts = [table.column(j).take(item_of) for j in wide.texts]
-    _check_distinct(table, [llms[j] for j in rows], "model")
+    _check_distinct([llms[j] for j in rows], "model")
     if "benchmark" not in wide.about and "question" not in wide.about:
-        _check_distinct(table, [ids[i] for i in kept if ids[i]], "item")
+        _check_distinct([ids[i] for i in kept if ids[i]], "item")
     fields.columns["model"] = Column(np.repeat(rows, len(kept)), llms)
     flat = Column(grid.cells.codes.ravel(), grid.cells.values)
     fields.columns["choice" if chosen else "correct"] = flat
@@ -364,13 +400,14 @@ def read_wide(table: Table, roles: dict[str, int], context: Context) -> list[She
         credit = answers.credits(fields, strict=False)
     sheets = split(table, fields, found, Answers(choice), credit, context)
     wide.report()
+    wide.check_sets()
     for sheet in sheets:  # a lone column may be named for what it holds, as "guess" is
         sheet.run.guessed = wide.by_item and len(rows) == 1
     return sheets
 
 
-def _check_distinct(table: Table, names: list[str], role: str) -> None:
+def _check_distinct(names: list[str], role: str) -> None:
     if len(set(names)) < len(names):
         seen: set[str] = set()
         twice = next(name for name in names if name in seen or seen.add(name))
-        raise table.error(None, f"the {role} {twice!r} appears twice. Give each its own name.")
+        raise Skip(f"the {role} {twice!r} appears twice", loud=True)

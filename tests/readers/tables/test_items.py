@@ -160,3 +160,19 @@ def test_a_leaderboard_is_not_scored_items(tmp_path):
     )
     put(tmp_path / "questions.jsonl", '{"id": "t0", "question": "Why?", "answer": "C"}\n' * 2)
     assert_fleet(nrmjax.read(tmp_path, tasks="all"))
+
+
+def test_zero_as_a_code_for_no_answer(tmp_path):
+    frame = long(key=GOLD, choice=lambda choice: choice + 1)
+    frame.loc[4, "choice"] = 0
+    data = as_advised(saved(tmp_path, frame))
+    assert (data.correct == RIGHT).all() and data.choice[0, 4] == -2
+
+
+def test_as_spreadsheets_leave_them(tmp_path):
+    text = (
+        "model,item,key,choice\na b,1.0,A,Ａ\na\xa0b,2.0,B,A\na b,Total,,1\nc,1.0,A,B\nc,Total,,0\n"
+    )
+    data = read(put(tmp_path / "t.csv", text))
+    assert (data.models.tolist(), data.items.tolist()) == (["a b", "c"], ["1", "2"])
+    assert data.choice.tolist() == [[0, 0], [1, -1]]

@@ -97,3 +97,11 @@ def test_nested_fields_in_every_container(tmp_path):
         data = read(source, columns={"choice": "pred.all[0]", "benchmark": "meta.a.b"})
         assert_fleet(data)
         assert set(data.benchmark) == {"law"}
+
+
+def test_each_llm_within_an_items_record(tmp_path):
+    rows = (
+        {"id": a["id"], "gold": a["gold"], "by": {"ash": a, "elm.2": b}}
+        for a, b in zip(*EACH.values(), strict=True)
+    )
+    assert_fleet(as_advised(put(tmp_path / "t.jsonl", lines(rows))), ["ash", "elm.2"])

@@ -57,6 +57,12 @@ def test_one_llm_with_a_file_for_each_benchmark(tmp_path):
     assert_fleet(as_advised(tmp_path / "ash"), ["ash"])
 
 
+def test_named_llms_with_a_file_for_each_benchmark(tmp_path):
+    for (llm, task), rows in FRAME.assign(id=[*range(6)] * 4).groupby(["model", "task"]):
+        saved(tmp_path, rows.drop(columns="task"), f"{llm}/{task}.csv")
+    assert_fleet(as_advised(tmp_path))
+
+
 def test_a_column_that_is_not_an_llms_name(tmp_path):
     spread(tmp_path, "{model}/{benchmark}.csv", FRAME.rename(columns={"choice": "guess"}))
     assert_fleet(read(tmp_path))

@@ -63,6 +63,10 @@ def probs(choice):
             choice=OPTIONS,
         ),
         dict(key=GOLD, choice=letters, system="You are a very helpful assistant.", score=0.37),
+        dict(answer=[f"{k}. {t}" for k, t in zip(GOLD, texts(KEY), strict=True)], pred=letters),
+        dict(
+            answer=GOLD, pred=texts, options=[[*map("({}) {}".format, "ABCD", o)] for o in OPTIONS]
+        ),
         dict(key=GOLD, choice=letters, success=True, correct=None),
     ],
     ids=",".join,
@@ -71,7 +75,7 @@ def test_the_cells_decide(columns):
     assert_fleet(read(long(**columns)))
 
 
-@pytest.mark.parametrize("name", ["hit", "judge", "is_correct", "score", "label", "true_false"])
+@pytest.mark.parametrize("name", ["hit", "judge", "is_correct", "score", "label", "model_correct"])
 def test_a_verdict_is_checked(name):
     frame = long(answer=GOLD, prediction=letters, **{name: right})
     frame.loc[1, name] = 0
@@ -83,6 +87,11 @@ def test_a_verdict_is_checked(name):
     [
         dict(truth_value=GOLD, picked=letters),
         dict(gold=GOLD, guess=stated),
+        dict(gold=GOLD, response=reply, final_letter=letters),
+        dict(actual=GOLD, predicted=letters),
+        dict(output=GOLD, predict=letters),
+        dict(label=letters, answer=GOLD),
+        dict(answer=KEY + 1, pred=letters),
         dict(target=GOLD, label=np.roll(GOLD, 1), pred=letters),
         dict(key=GOLD, prediction=letters, model_answer=lambda c: np.roll(letters(c), 1)),
         dict(
@@ -131,7 +140,23 @@ def test_ones_and_zeros_are_not_taken_for_options(tmp_path, columns):
 
 
 def test_another_column_of_letters_is_pointed_out():
-    read(long(key=GOLD, response=reply, verdict_letter=letters), expect=["choice=verdict_letter"])
+    frame = long(key=GOLD, choice=letters, second_try=lambda choice: letters(3 - choice))
+    read(frame, expect="`--column choice=second_try`")
+    assert_fleet(read(long(key=GOLD, response=stated, final=letters)))
+
+
+@pytest.mark.parametrize("name", ["subject", "name"])
+def test_takers_under_other_names(tmp_path, name):
+    frame = long(key=GOLD, choice=letters).rename(columns={"model": name})
+    assert_fleet(as_advised(saved(tmp_path, frame)))
+
+
+@pytest.mark.parametrize(
+    "column", [dict(is_wrong=lambda c: c != KEY), dict(loss_A=0.7, loss_B=1.9)]
+)
+def test_no_flags_are_offered_for_bad_news(column):
+    with pytest.raises(InputError, match="ROLE=NAME"):
+        read(long(key=GOLD, **column))
 
 
 @pytest.mark.parametrize("finer", ["subject", "split", "language"])

@@ -120,3 +120,18 @@ def test_true_and_false_could_be_verdicts():
     frame = pd.DataFrame({"item": [1, 2], "key": [True, False], "a": [True, True], "b": False})
     assert read(frame, expect="correct={model}").correct.tolist() == [[1, 0], [0, 1]]
     assert read(frame, columns={"correct": "{model}"}).correct.tolist() == [[1, 1], [0, 0]]
+
+
+def test_sets_of_columns_with_unknown_names():
+    frame = wide(ABOUT, **{"{}_said": letters, "{}_thought": lambda choice: letters(choice // 2)})
+    read(frame, expect="choice={model}_said")
+    assert (
+        read(wide(ABOUT, **{"{}_cot": letters, "{}_direct": lambda c: letters(c // 2)})).n_llms == 4
+    )
+    numbers = wide({"key": KEY}, **{"{}": lambda c: c, "{}_confidence": lambda c: c % 2 + 1})
+    assert_fleet(read(numbers))
+
+
+def test_ticks_without_crosses():
+    frame = wide({}, **{"{}": lambda choice: np.where(right(choice), "✓", "")})
+    read(frame, layout="item-rows", expect="Every verdict is right")
