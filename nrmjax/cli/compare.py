@@ -40,11 +40,12 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     import pandas as pd
 
     from nrmjax.text.records import read_records
+    from nrmjax.text.rows import number
 
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
     with path.open("rb") as file:
-        if b"theta_se" not in file.read(4096).replace(b"\0", b"").lower():
+        if not re.search(rb"(?i)theta.?se", file.read(4096).replace(b"\0", b"")):
             return None
     rows = []
     for place, given in read_records(path, ("theta_se",)).rows:
@@ -52,12 +53,9 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
         row: dict[str, Any] = {k: text[k] for k in ("model", "flags") if k in text}
         row["new"] = text.get("new", "").lower() not in ("false", "0")
         for name in text.keys() & _NUMBERS:
-            try:
-                row[name] = float(text[name].replace(",", ".").replace("−", "-") or "nan")
-            except ValueError:
-                raise InputError(
-                    f"{place}: {name} is {text[name]!r}, not a plain number."
-                ) from None
+            if (value := number(text[name])) is None:
+                raise InputError(f"{place}: {name} is {text[name]!r}, not a plain number.")
+            row[name] = value
         for name in ("n_items", "n_bank_items"):
             row[name] = int(re.sub(r"[.,]0{1,2}$|\D", "", text.get(name, "")) or 0)
         rows.append(row)
