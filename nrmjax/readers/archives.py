@@ -24,5 +24,8 @@ def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[S
     for j, model in enumerate(data.models.tolist()):
         carried = [dict(run) for run in data.runs if run.get("model") == model]
         run = Run(model, None, "archive", name, path, carried=carried)
+        for entry in carried:
+            if isinstance(settings := entry.get("settings"), dict):
+                run.identity |= settings
         sheets.append(Sheet(run, numbers, Answers(**{n: a[j] for n, a in arrays.items()})))
     return sheets

@@ -38,7 +38,7 @@ _SEVERAL = re.compile(
     rf"|[ \t]*(?:[/&、和或]|\b(?:and|or|y|o|et|ou|und|oder)\b){_SECOND})"
 )
 _NUMBERED = re.compile(r"^[ \t]*\(?[0-9][0-9]?[.):](?![0-9])", re.M)
-_LABEL = re.compile(rf"(?<!{_SPACED})([A-Z]|[0-9][0-9]?){_ALONE}")
+_LABEL = re.compile(rf"(?<!{_SPACED})([A-J]|[0-9][0-9]?){_ALONE}")
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？\n]\s*")
 _ENGLISH = re.compile(r"(?i)\b(?:the|is|are|was|and|of|not|because|it|this|that|to|with)\b")
 _CONCLUDING = re.compile(r"(?i)(?:[:：=]|\b(?:so|thus|hence|pick|choose|select|with|is|it's))\W*\Z")

@@ -110,6 +110,8 @@ def records(
             scores, bound = logprobs.option_scores(listed, choice, item.n_options, None)
         chosen.append((Record(run, item, choice, scores, math.nan, bound), metrics))
     if others and not chosen and context.tasks != "all":
+        if all(item.key >= 0 and not item.n_options for item, _, _ in others):
+            raise NotChoice("its keys are letters, but it lists no options; give --n-options")
         raise NotChoice("no options, or not exactly one key")
     metric = _verdict(chosen, headline)
     for record, metrics in chosen:

@@ -25,11 +25,6 @@ _PREDICTIONS = ("parsed_pred", "pred_answer", "pred", "prediction")
 _SCORES = ("score", "correct", "is_correct")
 
 
-def is_sample(row: Fields) -> bool:
-    shared = {"doc_id", "filtered_resps", "input"} <= row.keys()
-    return shared and not {"prompt_hash", "arguments"} <= row.keys()
-
-
 def _field(row: Fields, names: tuple[str, ...]) -> Any:
     value = next((row[name] for name in names if name in row), None)
     return value[0] if isinstance(value, list) and len(value) == 1 else value
@@ -93,4 +88,6 @@ def read_samples(source: Source, context: Context) -> Iterator[Record]:
     return graded.records(run, answers(), context, list(declared), means)
 
 
-FORMAT = Format("lmms-eval", is_sample, read_samples)
+FORMAT = Format(
+    "lmms-eval", lambda row: {"doc_id", "filtered_resps", "input"} <= row.keys(), read_samples
+)

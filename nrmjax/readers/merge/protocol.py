@@ -33,6 +33,8 @@ def describe(run: Run, benchmarks: Iterable[str]) -> list[dict[str, Any]]:
     if run.carried is not None:
         return [{**entry, "model": run.model} for entry in run.carried]
     known = {name: value for name, value in run.protocol.items() if value is not None}
+    if identity := {group: dict(settings) for group, settings in run.identity.items()}:
+        known["settings"] = identity
     return [
         {"model": run.model, "benchmark": name, "tool": run.tool, **known, "source": run.source}
         for name in benchmarks

@@ -78,3 +78,11 @@ def test_lighteval_quantisations(tmp_path):
         path = put(tmp_path / f"details/m/{stamp}/details_quiz|0_{stamp}.parquet", b"")
         pd.DataFrame([row]).to_parquet(path)
     assert read(tmp_path, expect="kept apart").models.tolist() == ["m", "m [quantization=awq]"]
+
+
+def test_an_archive_remembers_its_settings(tmp_path):
+    harness(tmp_path, BANK, "a", lora_local_path="x")
+    read(tmp_path / "a").save(tmp_path / "a.npz")
+    harness(tmp_path, OTHER, "b")
+    data = read(tmp_path / "a.npz", tmp_path / "b", expect=APART)
+    assert data.models.tolist() == ["m [lora_local_path=x]", "m"]

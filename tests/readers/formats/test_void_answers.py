@@ -140,3 +140,14 @@ def test_an_unknown_format_blames_no_tool(tmp_path):
     with pytest.raises(InputError) as refusal:
         read(path)
     assert not any(word in str(refusal.value) for word in ("lm-eval", "log_samples", "totals"))
+
+
+@pytest.mark.parametrize("stripped", [False, True])
+def test_lmeval_reasoning_that_the_template_opened(tmp_path, stripped):
+    rows = logs.generated_rows(BANK[:2], "BA")
+    for row, reply in zip(rows, [MUSING, "Hm.</think>A"], strict=True):
+        row["arguments"]["gen_args_0"]["arg_0"] += "<|assistant|><think>\n"
+        row["resps"] = [[reply]]
+    path = lmeval(tmp_path, "m", rows, extra=",think_end_token=</think>" * stripped)
+    data = read(path, expect=[] if stripped else "cut off")
+    assert data.choice.tolist() == [[1 if stripped else -2, 0]]

@@ -111,6 +111,7 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
     if "chat_template" in results:  # an API applies its own, which is logged as ""
         instruction = {"system_instruction": results.get("system_instruction") or ""}
         run.task_settings["prompt"] = settings(instruction)
+        run.task_settings |= measured(chat_template=str(results.get("chat_template_sha") or "")[:8])
         run.protocol |= {
             "chat_template": results["chat_template"] is not None,
             "fewshot_as_multiturn": bool(results.get("fewshot_as_multiturn")),

@@ -26,7 +26,7 @@ _NO_MATCH = ["[invalid]"]
 def is_sample(row: Any) -> bool:
     """Whether this is the harness's record, and not that of lmms-eval, which logs an `input`."""
     shared = isinstance(row, dict) and "doc_id" in row and "filtered_resps" in row
-    return shared and ("input" not in row or ("prompt_hash" in row and "arguments" in row))
+    return shared and "input" not in row
 
 
 def read_samples(source: Source, context: Context) -> Iterator[Record]:

@@ -243,11 +243,11 @@ def read_generated(
             key, doc_id = RULES[rule](row["target"], slots), row["doc_id"]
             text = (question, options, task, doc_id, None, *groups_of(row.get("doc")))
             item = Item(task, str(doc_id), key, len(slots), True, *text)
-            _check_prompt(run, row, question, _first_prompt(row), context)
+            _check_prompt(run, row, question, prompt := _first_prompt(row), context)
             replies = row["filtered_resps"][0]
             replies = (replies or [""]) if isinstance(replies, list) else [replies]
             stated = verdict(row.get(metric)) if len(replies) == 1 else math.nan  # type: ignore[arg-type]
-            whole = _whole_replies(row, len(replies))
+            whole = _whole_replies(run, row, prompt, len(replies))
             for reply, raw in zip(replies, whole, strict=True):
                 if is_unfinished(raw):
                     run.stated = (None, run.stated[1])
@@ -260,10 +260,15 @@ def read_generated(
     return metric, records()
 
 
-def _whole_replies(row: Fields, n: int) -> list[str]:
+def _whole_replies(run: Run, row: Fields, prompt: str, n: int) -> list[str]:
     """The replies behind `n` filtered ones; empty where a filter has voted among several."""
     given = (row.get("resps") or [[]])[0]
-    return list(map(str, given)) if isinstance(given, list) and len(given) == n else [""] * n
+    if not isinstance(given, list) or len(given) != n:
+        return [""] * n
+    # A chat template may open the reasoning itself. With this setting, the log holds none of it.
+    stripped = "think_end_token" in run.identity.get("model_args", ["think_end_token"])
+    opening = "<think>" if prompt[-16:].rstrip().endswith("<think>") and not stripped else ""
+    return [f"{opening}{reply}" for reply in given]
 
 
 def read_open(
@@ -281,5 +286,5 @@ def read_open(
             name for name in row if name not in _NOT_METRICS and not name.endswith("_hash")
         )
         metrics = {name: row.get(name) for name in names if name not in ignored}
-        cut = is_unfinished(_whole_replies(row, 1)[0])
+        cut = is_unfinished(_whole_replies(run, row, prompt, 1)[0])
         yield Graded(Item(task, str(doc_id), NO_KEY, 0, False, *text), metrics, cut=cut)
