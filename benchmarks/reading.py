@@ -115,8 +115,8 @@ def main():
         with tempfile.TemporaryDirectory() as name:
             written, lines, n_llms = write_logs(Path(name), size, args.shots, args.llms)
             turns = [
-                [measure(code, name, home) for code, home in jobs] for _ in range(args.repeats)
-            ]
+                [measure(code, name, home) for code, home in jobs] for _ in range(args.repeats + 1)
+            ][1:]  # the first turn compiles the modules
         (bare, bare_wall, _), (read, wall, peak), *others = map(min, zip(*turns, strict=True))
         times.append(read)
         print(

@@ -149,7 +149,7 @@ def _record(row: Any, context: Context) -> str:
         raise Skip("lm-eval before 0.4 is not read; run 0.4 with --log_samples", loud=True)
     for entry in _FORMATS:
         if entry.accompanies(row):
-            raise Companion(f"a file of {entry.tool}'s that is read only beside its answers")
+            raise Companion(f"{entry.tool}'s answers are read from {entry.files}")
     tasks = row.get("results")
     if isinstance(tasks, dict) and all(map(_are_totals, tasks.values())):
         hint = (

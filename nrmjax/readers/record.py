@@ -132,13 +132,15 @@ class Format(NamedTuple):
 
     Attributes:
         recognises: Given a file's first record, or a document's first member, whether to `read` it.
-        accompanies: Likewise, whether it is one of the tool's other files, which hold no answers.
+        accompanies: Likewise, whether it is one of the tool's other files, which are not read alone.
+        files: The files to give instead of such a one.
     """
 
     tool: str
     recognises: Callable[[dict[str, Any]], bool]
     read: Callable[[Any, Any], Iterator[Record]]
     accompanies: Callable[[dict[str, Any]], bool] = lambda row: False
+    files: str = ""
 
 
 def verdict(value: Any) -> float:

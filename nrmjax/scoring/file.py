@@ -30,7 +30,7 @@ SHIPPED = Path(__file__).resolve().parents[1] / "banks"
 _LABELS = ("models", "items", "benchmark", "n_options", "key", "positional")
 _CURVES = ("easiness", "slope", "intercept")
 _IDENTITY = ("hash", "source_task", "source_id")
-_PRIVATE = ("model", "source")  # a run's path says nothing that scoring needs
+_PRIVATE = ("model", "source", "settings")  # paths and addresses, which scoring does not need
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -57,5 +57,6 @@ def keep(data: Responses, name: str, path: PathLike) -> None:
         info["cluster"] = [
             None if c is None else digest([str(c)]) for c in run.item_info["cluster"]
         ]
-    runs = tuple({k: v for k, v in entry.items() if k != "source"} for entry in run.runs)
+    private = ("source", "settings")
+    runs = tuple({k: v for k, v in entry.items() if k not in private} for entry in run.runs)
     dataclasses.replace(run, item_info=info, runs=runs).save(path)

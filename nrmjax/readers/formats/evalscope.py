@@ -97,4 +97,5 @@ FORMAT = Format(
         {"index", "model", "model_output", "messages"} <= row.keys()
         or {"dataset_name", "model_name", "metrics"} <= row.keys()
     ),
+    "reviews/",
 )

@@ -128,4 +128,5 @@ FORMAT = Format(
     lambda row: {"model_id", "input", "answer_attribution", "evaluation"} <= row.keys(),
     read_samples,
     lambda row: {"model_info", "evaluation_results"} <= row.keys(),
+    "*_samples.jsonl",
 )

@@ -243,4 +243,5 @@ FORMAT = Format(
     lambda row: {"instance_id", "predicted_text"} <= row.keys(),
     read_display,
     lambda row: any(fields <= row.keys() for fields in _COMPANIONS),
+    "scenario_state.json",
 )

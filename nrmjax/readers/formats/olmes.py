@@ -77,7 +77,7 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
     source.place = None
     # A subsample renumbers its items, so their own ids are better where they are distinct.
     field = "native_id" if len({str(row["native_id"]) for row in rows}) == len(rows) else "doc_id"
-    metric = (summary.get("task_config") or {}).get("primary_metric")
+    metric = str((summary.get("task_config") or {}).get("primary_metric"))
     if ranked := "predicted_index_raw" in rows[0]["metrics"]:
         shown = [tuple(endings.values()) for _, endings in requests.values()]
         short = all(o.get("num_chars", 3) <= 2 for row in rows for o in row["model_output"])
@@ -122,4 +122,5 @@ FORMAT = Format(
         or {"native_id", "doc", "task_name"} <= row.keys()
         or "all_primary_scores" in row
     ),
+    "*-predictions.jsonl",
 )

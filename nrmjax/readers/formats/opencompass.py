@@ -127,12 +127,10 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
                         item, metrics, None if found is None else str(found), str(replies)
                     )
 
-    percent = results.get("accuracy")
-    whole = part is None and details and isinstance(percent, int | float)
-    run.stated = (None, len(details) if whole else None)
-    return graded.records(
-        run, answers(), context, (), {"accuracy": percent / 100} if whole else None
-    )
+    totals = {}
+    if part is None and details and isinstance(percent := results.get("accuracy"), int | float):
+        totals, run.stated = {"accuracy": percent / 100}, (None, len(details))
+    return graded.records(run, answers(), context, (), totals)
 
 
 FORMAT = Format(
@@ -140,4 +138,5 @@ FORMAT = Format(
     is_predictions,
     read_predictions,
     is_results,
+    "predictions/",
 )
