@@ -10,7 +10,7 @@ from nrmjax.scoring.curves import PerLLM
 from nrmjax.scoring.likelihood import PerCell
 from nrmjax.scoring.scorer import Scorer
 
-_TRUST = 2.0  # the fleet's spread counts as this many LLMs beside the new one's own distance
+_TRUST = 0.5  # the weight of the fleet's spread, beside the LLM's own distance from its mean
 _DRIFT = 0.1  # in logits: how far counting on a long test may move the level that θ gives
 
 

@@ -30,6 +30,8 @@ class Calibration(NamedTuple):
         excess: The variance that no number of items removes.
         spread: The variance of an LLM's θ between benchmarks.
         reach: The error that each unit of θ beyond the fleet adds.
+        selection: The error that a test of far steeper items than the bank's adds, as they may
+            measure something of their own.
     """
 
     shift: float = 0.0
@@ -37,14 +39,16 @@ class Calibration(NamedTuple):
     scale: float = 1.0
     excess: float = 0.0
     spread: float = 0.0
-    reach: float = 0.3
+    reach: float = 0.4
+    selection: float = 0.4
 
     def theta(self, modes: Modes) -> PerLLM:
         return (modes.traits[:, 0] - self.shift) / self.slope
 
     def variance(self, modes: Modes) -> PerLLM:
         """θ's, for an LLM like the fleet's."""
-        return self.scale * modes.variance + self.spread * modes.imbalance + self.excess
+        unlike = self.spread * modes.imbalance + (self.selection * modes.selectivity) ** 2
+        return self.scale * modes.variance + unlike + self.excess
 
     def extrapolation(self, modes: Modes, theta: PerLLM, fleet: PerLLM) -> PerLLM:
         """The variance added beyond the fleet's θ, where an LLM within an error of it may be."""
@@ -53,7 +57,7 @@ class Calibration(NamedTuple):
         return modes.unseen * (self.reach * beyond) ** 2
 
 
-EXACT = Calibration(reach=0.0)  # for given parameters
+EXACT = Calibration(reach=0.0, selection=0.0)  # for given parameters
 UNCHECKED = Calibration(scale=2.0, excess=0.3**2, spread=0.3**2)  # for too small a fleet
 
 
@@ -120,7 +124,9 @@ def calibrate(
     def unpacked(x: np.ndarray) -> Calibration:
         slope, scale, excess = np.exp(x[1:])
         shift = x[0] * sd + centre * (1 - slope)
-        return Calibration(shift, slope, scale, excess * (0.1 * sd) ** 2, spread)
+        return Calibration(
+            shift, slope, scale, excess * (0.1 * sd) ** 2, spread, selection=0.4 * sd
+        )
 
     def loss(x: np.ndarray) -> float:
         """With priors about no correction, as a few LLMs say little."""

@@ -21,14 +21,13 @@ from nrmjax.models.llm_nrm import LLMNRM, OFFSETS, PARAMETERS
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 from nrmjax.scoring.calibration import Calibration
-from nrmjax.scoring.curves import STANDARD, KeyCurves, PerItem, PerLLM
+from nrmjax.scoring.curves import KNOTS, STANDARD, KeyCurves, PerItem, PerLLM
 from nrmjax.scoring.likelihood import View
 from nrmjax.scoring.untethered import Joining
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).resolve().parents[1] / "banks"
 _LABELS = ("models", "items", "benchmark", "n_options", "key", "positional")
-_CURVES = ("easiness", "slope", "intercept")
 _IDENTITY = ("hash", "source_task", "source_id")
 _PRIVATE = ("model", "source", "settings")  # paths and addresses, which scoring does not need
 
@@ -94,12 +93,12 @@ def write_bank(bank: BankContents, path: PathLike) -> None:
         "item_info": {k: v for k, v in data.item_info.items() if k in _IDENTITY},
         "runs": list({repr(run): run for run in runs}.values()),
     }
-    per_item = {f"curve_{name}": getattr(bank.curves, name) for name in _CURVES}
     write_npz(
         path,
         {name: getattr(data, name) for name in (*_LABELS, "scored")}
         | {k: v for k, v in bank.model.parameters().items() if k not in OFFSETS.values()}
-        | {k: v.astype(np.float32) for k, v in (per_item | {"coverage": bank.coverage}).items()}
+        | {"easiness": bank.curves.easiness, "log_odds": bank.curves.log_odds}
+        | {"coverage": bank.coverage.astype(np.float32)}
         | {"ability": bank.ability, "votes": bank.votes, "theta_covariance": bank.covariance}
         | {"pressure": bank.joining and bank.joining.multipliers.astype(np.float32)}
         | {"format_version": FORMAT_VERSION, "bank": as_json(about)},
@@ -159,10 +158,11 @@ def _fields(arrays: Arrays, about: Mapping[str, Any]) -> dict[str, Any]:
         return fields | _from_version_1(arrays, about, model, data, board)
     fields["joining"] = about["joining"] and _joining(arrays, model, *about["joining"])
     ability, votes = (_finite(arrays, name, len(model.theta)) for name in ("ability", "votes"))
-    curves = (_finite(arrays, f"curve_{name}", data.n_items) for name in _CURVES)
+    easiness = _finite(arrays, "easiness", data.n_items)
+    log_odds = _finite(arrays, "log_odds", KNOTS, data.n_items)
     return fields | {
         **{name: about[name] for name in ("tether", "weight", "precision", "has_errors", "orders")},
-        "curves": KeyCurves.of(*curves, ability[votes > 0] if votes.size else STANDARD),
+        "curves": KeyCurves.of(easiness, log_odds, ability[votes > 0] if votes.size else STANDARD),
         "ability": ability,
         "votes": votes,
         "calibrations": {View(*view): Calibration(**x) for view, x in about["calibrations"]},

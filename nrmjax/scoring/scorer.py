@@ -19,6 +19,7 @@ _TOLERANCE = 5e-3  # in standard errors
 _WIDENING = 2.0  # θ's prior is this much wider than the fleet, so that it pulls little
 _LOGITS = 2.0  # with a tether it is wider by this too, so that a narrow fleet holds no LLM back
 _GREEDY_SHARPNESS = 2.0  # how much sharper a top option looks than the probabilities behind it
+_NEAR = np.array([-0.1, 0, 0.1])  # in logits
 _LONG = 300  # items from which counting says as much as probabilities do
 
 
@@ -78,6 +79,7 @@ class Modes(NamedTuple):
         influence: How far each answer moves θ.
         imbalance: Σ over benchmarks of (its share of the test − its share of the bank)².
         unseen: The share of the bank that the LLM did not answer.
+        selectivity: The share of the test's slope that is above the Rasch model's.
     """
 
     traits: TraitVectors
@@ -85,6 +87,7 @@ class Modes(NamedTuple):
     influence: PerCell
     imbalance: PerLLM
     unseen: PerLLM
+    selectivity: PerLLM
     converged: Bool[np.ndarray, " llms"]
 
 
@@ -136,16 +139,16 @@ class Scorer:
         """t and its variance by counting alone, with half a right and half a wrong answer more."""
         seen = sheet.amount > 0
         share = (sheet.credit.sum(1) + 0.5) / (seen.sum(1) + 1)
-        totals = zip(share * seen.sum(1), seen @ self.curves.table.T, strict=True)
-        ability = np.array([np.interp(right, curve, GRID) for right, curve in totals])
-        p, rise = self.curves(ability), self.curves.rise(ability)
-        return ability, (seen * p * (1 - p)).sum(1) / ((seen * rise).sum(1) ** 2 + 1e-12)
+        totals = self.curves.totals(seen)
+        ability = np.array(list(map(np.interp, share * seen.sum(1), totals, [GRID] * len(seen))))
+        p = self.curves(ability)
+        return ability, (seen * p * (1 - p)).sum(1) / (_along(totals, ability)[1] ** 2 + 1e-12)
 
     def solve(self, sheet: AnswerSheet) -> Modes:
         posterior, (unit, origin) = TraitPosterior(self, sheet), self.fleet.line
         start = np.tile(posterior.mean, (len(sheet.amount), 1))
         if posterior.strength.any():
-            start[:, 0] = (np.clip(self.count(sheet)[0], *self.curves.ends) - origin) / unit
+            start[:, 0] = (self.count(sheet)[0] - origin) / unit
         traits, converged = posterior.mode(start)
         return self.at(traits, sheet)._replace(converged=converged)
 
@@ -158,7 +161,10 @@ class Scorer:
         shares = self.by_benchmark(seen) / np.maximum(seen.sum(1, keepdims=True), 1)
         imbalance = ((shares - self.sizes / self.sizes.sum()) ** 2).sum(1)
         unseen = 1 - seen.sum(1) / self.sizes.sum()
-        return Modes(traits, variance, score, imbalance, unseen, np.ones(len(traits), bool))
+        p = self.curves(ability := self.fleet.logits(traits[:, 0]))
+        rasch, rise = (seen * p * (1 - p)).sum(1), _along(posterior.totals, ability)[1]
+        design = imbalance, unseen, unseen * np.maximum(1 - rasch / (rise + 1e-9), 0)
+        return Modes(traits, variance, score, *design, np.ones(len(traits), bool))
 
 
 class TraitPosterior:
@@ -172,6 +178,7 @@ class TraitPosterior:
         """`length` is that of the test, if it is to be chosen from these items."""
         self.scorer, self.sheet, fleet = scorer, sheet, scorer.fleet
         self.seen = (sheet.amount > 0).astype(np.float32)
+        self.totals = scorer.curves.totals(self.seen)
         count = np.maximum(self.seen.sum(1), 1)
         worth, count = sheet.amount.sum(1) / count, count if length is None else length
         # A vector counts as several choices, and the fit's tether keeps pace. On a short test that
@@ -211,9 +218,12 @@ class TraitPosterior:
         for block in self.scorer.items.derivatives(traits, sheet):
             gradient += block.gradient.sum(2, dtype=float).T
             hessian += block.fisher
-        _, score, sensitivity, _ = self._tether(traits, llms)
-        gradient[:, 0] += score.sum(1, dtype=float) - self.on_theta[llms] * offset[:, 0]
-        hessian[:, 0, 0] += sensitivity.sum(1) + self.on_theta[llms]
+        unit, ability = self.scorer.fleet.line[0], self.scorer.fleet.logits(traits[:, 0])
+        (total, rise), weight = _along(self.totals[llms], ability), unit * self.strength[llms]
+        gradient[:, 0] += (
+            weight * (sheet.credit.sum(1) - total) - self.on_theta[llms] * offset[:, 0]
+        )
+        hessian[:, 0, 0] += weight * unit * rise + self.on_theta[llms]
         return gradient, hessian
 
     def contributions(self, traits: TraitVectors, row: TraitVectors) -> Contributions:
@@ -224,18 +234,25 @@ class TraitPosterior:
             sums = (np.einsum("jt,tji->ji", along, x) for x in (block.gradient, block.on_key))
             parts.append([*sums, (root * block.root[0]).sum(0), (root**2).sum(0)])
         score, on_key, sensitivity, variance = np.concatenate(parts, 2)
-        weight, pull, stiffness, noise = (along[:, :1] * x for x in self._tether(traits))
-        variance += weight * (noise + 2 * on_key)
-        return Contributions(score + pull, sensitivity + stiffness, np.maximum(variance, 0))
+        fleet, curves = self.scorer.fleet, self.scorer.curves
+        ability, unit = fleet.logits(traits[:, 0]), fleet.line[0]
+        weight, p = (
+            self.seen * along[:, :1] * np.float32(unit * self.strength[:, None]),
+            curves(ability),
+        )
+        return Contributions(
+            score + weight * (self.sheet.credit - p),
+            sensitivity + weight * np.float32(unit) * curves.rise(ability),
+            np.maximum(variance + weight * (weight * p * (1 - p) + 2 * on_key), 0),
+        )
 
     def prior_variance(self, row: TraitVectors) -> PerLLM:
         on_theta = (1 + self.strength) * self.on_theta * row[:, 0] ** 2
         return on_theta + ((row @ self.precision) * row).sum(1)
 
-    def _tether(self, traits: TraitVectors, llms: Any = slice(None)) -> tuple[PerCell, ...]:
-        """Each answer's weight, and that times its residual, its slope on θ and its variance."""
-        fleet, curves = self.scorer.fleet, self.scorer.curves
-        ability, unit = fleet.logits(traits[:, 0]), fleet.line[0]
-        weight = self.seen[llms] * np.float32(unit * self.strength[llms, None])
-        p, rise = curves(ability), unit * curves.rise(ability)
-        return weight, weight * (self.sheet.credit[llms] - p), weight * rise, weight * p * (1 - p)
+
+def _along(totals: Float[np.ndarray, "llms grid"], ability: PerLLM) -> tuple[PerLLM, PerLLM]:
+    """Each LLM's total at its own t, and the slope there."""
+    near = [np.interp(t + _NEAR, GRID, row) for t, row in zip(ability, totals, strict=True)]
+    below, at, above = np.array(near).T
+    return at, (above - below) / np.ptp(_NEAR)

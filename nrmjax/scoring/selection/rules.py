@@ -13,7 +13,6 @@ from nrmjax.scoring.selection.greedy import POOL, greedy, shortlist
 Test = Int[np.ndarray, " test"]
 NESTED = POOL // 2  # up to this length, a shorter test is the start of a longer one
 _PANEL = 160  # LLMs that stand for a larger fleet
-_CROWD = 0.4  # LLMs this close in θ, in the fleet's standard deviations, contend for a rank
 _AROUND = np.array([-0.3, 0.0, 0.3])
 
 
@@ -39,19 +38,14 @@ def measuring(
     spread: float,
     answers: Callable[[Test], AnswerSheet] | None,
 ) -> Test:
-    """The greedy test. For "ranking", LLMs with close neighbours count more; for "accuracy", those
-    whose accuracy changes fastest with θ."""
+    """The greedy test. For "accuracy", an error in θ counts by what it does to accuracy."""
     traits = examinees(bank, around)
     ability = bank.fleet.logits(traits[:, 0])
     pool = shortlist(
         bank, np.quantile(ability, np.linspace(0.05, 0.95, 6)), max(POOL, 2 * n), among
     )
     votes = bank.fleet.weight[panel(bank)] if around is None else np.ones(len(traits))
-    if rule == "ranking":
-        theta = traits[:, :1] / (traits[:, 0].std() + 1e-9)
-        weights = np.sqrt(np.exp(-(((theta - theta.T) / _CROWD) ** 2) / 2) @ votes)
-    else:
-        weights = bank.curves.rise(ability).mean(1) ** 2 + 1e-9
+    weights = bank.curves.rise(ability).mean(1) ** 2 + 1e-9 if rule == "accuracy" else 1
     sheet = answers(pool).take(panel(bank)) if answers and around is None else None
-    order = greedy(bank.take(pool), traits, votes * weights, spread, sheet)
+    order = greedy(bank.take(pool), traits, votes * weights, spread, sheet, votes)
     return pool[list(itertools.islice(order, n))]
