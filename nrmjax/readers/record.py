@@ -131,8 +131,8 @@ class Format(NamedTuple):
     """A tool whose logs are JSON. A module of `formats` that sets `FORMAT` to one is found.
 
     Attributes:
-        recognises: Given a file's first record, or a document's first member, whether to `read` it.
-        accompanies: Likewise, whether it is one of the tool's other files, which are not read alone.
+        recognises: Whether to `read` a file with this first record, or this first member.
+        accompanies: Likewise, whether it is another of the tool's files, and not read alone.
         files: The files to give instead of such a one.
     """
 

@@ -44,6 +44,7 @@ _ENGLISH = re.compile(r"(?i)\b(?:the|is|are|was|and|of|not|because|it|this|that|
 _CONCLUDING = re.compile(r"(?i)(?:[:：=]|\b(?:so|thus|hence|pick|choose|select|with|is|it's))\W*\Z")
 _PREAMBLE = re.compile(rf"[\s*#]*(?i:(?:the |my )?(?:correct |final |best )?)(?:{_CUE})")
 _SECOND_THOUGHTS = re.compile(r"(?i)\b(?:wait|actually|hmm+|no,|let me|let's)")
+_DOUBTS = frozenset(("is", "no", "not", "wrong", "incorrect", "would", "seems", "cannot"))
 _THINKING = re.compile(r"<(think|thinking|reasoning)>|\[THINK\]")
 _THOUGHT = re.compile(r"</(?:think|thinking|reasoning)>|\[/THINK\]")
 
@@ -122,7 +123,8 @@ def _opens_with(reply: str, at: int, option: str | None) -> bool:
     if any(map(str.isalnum, before)) or _SECOND_THOUGHTS.search(line + later) or "?" in line:
         return False
     if option is None:  # a few words can only be the start of the option's text
-        return not rest or (len(rest.split()) <= 3 and not later.strip())
+        words = rest.split()
+        return not words or (len(words) <= 3 and not later.strip() and _DOUBTS.isdisjoint(words))
     return plain(re.sub(r"\A\W+", "", option)).casefold().startswith(rest)
 
 

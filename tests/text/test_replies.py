@@ -108,6 +108,7 @@ def test_numbers_and_option_text():
         ("The answer is B.\nWait, that", None),
         ("The answer is B?\nPerhaps", None),
         ("A. Tin is too soft for a bell, and", None),
+        ("A. is wrong since", None),
         ("A. Tin fails.\nNext comes", None),
     ],
 )

@@ -52,8 +52,9 @@ def _body(row: Any) -> dict[str, Any] | None:
 
 
 def is_response(row: dict[str, Any]) -> bool:
-    result = row.get("result")
-    batched = {"response", "error"} <= row.keys() or (isinstance(result, dict) and "type" in result)
+    outcome = row.get("result") or row.get("response")
+    batched = isinstance(outcome, dict) and bool(outcome.keys() & {"type", "status_code"})
+    batched = batched or {"response", "error"} <= row.keys()
     return ("custom_id" in row and batched) or _body(row) is not None
 
 

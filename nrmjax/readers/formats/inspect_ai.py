@@ -164,8 +164,7 @@ def _void(sample: dict[str, Any], score: dict[str, Any] | None) -> str | None:
         return "a fallback model answered"
     if score is None:
         return "the sample failed or was not scored"
-    unscored = isinstance(value := score.get("value"), float) and math.isnan(value)
-    if unscored or score.get("reason") == "excluded":
+    if math.isnan(graded.credit(score.get("value"))) or score.get("reason") == "excluded":
         return "the sample was excluded from scoring"
     return None
 

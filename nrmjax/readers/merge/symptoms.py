@@ -61,7 +61,9 @@ def _below_chance(
     data: Responses, names: np.ndarray, benchmark: Int[np.ndarray, " items"], account: Account
 ) -> None:
     guess, bar = 1 / data.n_options, math.log(data.n_llms * (len(names) + 1) / _FALSE_ALARMS)
-    rows = zip(data.models.tolist(), data.choice, data.answered & ~data.scored, strict=True)
+    # Archives that lack `scored` hold right and wrong as two options, with every key the first.
+    keyed = np.bincount(benchmark, (data.n_options > 2) | (data.key > 0))[benchmark] > 0
+    rows = zip(data.models.tolist(), data.choice, data.answered & keyed & ~data.scored, strict=True)
     for model, choice, used in rows:
         weights = (used & (choice == data.key), used, used * guess)
         right, n, chance = (np.bincount(benchmark, w, len(names)) for w in weights)
@@ -84,8 +86,8 @@ def _below_chance(
         )
         total = n[low].sum()
         account.warn(
-            "Accuracy is below chance. Check that keys and answers count from the same number, "
-            "and belong to the same items",
+            "Accuracy is below chance. Unless the items mislead these LLMs, keys and answers "
+            "count from different numbers or belong to different items",
             f"{model} ({right[low].sum() / total:.0%} against {chance[low].sum() / total:.0%} on "
             f"{listing(names[low].tolist(), 2)}{example})",
         )

@@ -42,7 +42,9 @@ def test_one_misread_benchmark_is_below_chance():
     read(tables, expect="b (0% against 25% on other; on item 0 it chose B, and the key is A)")
 
 
-def test_scored_items_have_no_chance_level():
+def test_scored_items_have_no_chance_level(tmp_path):
+    np.savez(tmp_path / "a.npz", choice=np.ones((1, 200), int), key=np.zeros(200, int))
+    read(tmp_path / "a.npz")
     read(pd.DataFrame({"model": "a", "item": range(200), "correct": [1] + [0] * 199}))
 
 

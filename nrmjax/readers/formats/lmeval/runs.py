@@ -16,6 +16,7 @@ from nrmjax.readers.record import Run
 from nrmjax.text import jsonio
 from nrmjax.text.sources import Source
 
+_BACKENDS: dict[Any, str] = {"huggingface": "hf", "hf-auto": "hf"}
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")
 _TEMPLATES = ("description", "doc_to_text", "gen_prefix")
 
@@ -94,7 +95,7 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
     dtype = config.get("model_dtype")
     run.identity = measured(
         sha=hashes["model"], adapter=hashes["peft"] or hashes["delta"], dtype=dtype
-    ) | measured(backend=config.get("model"))
+    ) | measured(backend=_BACKENDS.get(config.get("model"), config.get("model")))
     if "model_args" in config:
         known = (naming, "revision" if model else "", "dtype" if dtype else "")
         run.identity["model_args"] = settings(given, *known)
