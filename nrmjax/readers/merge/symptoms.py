@@ -21,7 +21,7 @@ _COINCIDENCE = 1e-4  # small, since the estimate ignores that LLMs find the same
 def report(data: Responses, runs: Sequence[Run], account: Account) -> None:
     names, benchmark = np.unique(data.benchmark, return_inverse=True)
     _unparsed(data, names, benchmark, runs, account)
-    _below_chance(data, names, benchmark, account)
+    _below_chance(data, names, benchmark, account, singly=len({run.path for run in runs}) > 1)
     _identical(data, account)
     _apart(data, account)
 
@@ -58,18 +58,28 @@ def _surprise(right: float, n: float, chance: float) -> float:
 
 
 def _below_chance(
-    data: Responses, names: np.ndarray, benchmark: Int[np.ndarray, " items"], account: Account
+    data: Responses,
+    names: np.ndarray,
+    benchmark: Int[np.ndarray, " items"],
+    account: Account,
+    *,
+    singly: bool,
 ) -> None:
+    """Each LLM is judged overall and, if it could be one file that was misread, by benchmark.
+
+    Within one file, a benchmark is judged by the whole fleet: weak LLMs do fall for traps.
+    """
     guess, bar = 1 / data.n_options, math.log(data.n_llms * (len(names) + 1) / _FALSE_ALARMS)
     # Archives that lack `scored` hold right and wrong as two options, with every key the first.
     keyed = np.bincount(benchmark, (data.n_options > 2) | (data.key > 0))[benchmark] > 0
-    rows = zip(data.models.tolist(), data.choice, data.answered & keyed & ~data.scored, strict=True)
-    for model, choice, used in rows:
+    judged = data.answered & keyed & ~data.scored
+    fleet = np.bincount(benchmark, (judged & data.correct).sum(0) - judged.sum(0) * guess) < 0
+    for model, choice, used in zip(data.models.tolist(), data.choice, judged, strict=True):
         weights = (used & (choice == data.key), used, used * guess)
         right, n, chance = (np.bincount(benchmark, w, len(names)) for w in weights)
         low = [
             b
-            for b in np.flatnonzero(right < chance)
+            for b in np.flatnonzero((right < chance) & (fleet | singly))
             if _surprise(right[b], n[b], chance[b] / n[b]) > bar
         ]
         if not low and n.any() and _surprise(right.sum(), n.sum(), chance.sum() / n.sum()) > bar:

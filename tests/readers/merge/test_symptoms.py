@@ -42,6 +42,12 @@ def test_one_misread_benchmark_is_below_chance():
     read(tables, expect="b (0% against 25% on other; on item 0 it chose B, and the key is A)")
 
 
+def test_within_one_file_a_benchmark_is_judged_by_the_fleet():
+    off, sound = (KEY + 1) % 4, table(a=erring(3), b=erring(4))
+    read(pd.concat([sound, table("trap", a=erring(3), b=off)]))
+    read(pd.concat([sound, table("other", a=off, b=off)]), expect="a (0% against 25% on other")
+
+
 def test_scored_items_have_no_chance_level(tmp_path):
     np.savez(tmp_path / "a.npz", choice=np.ones((1, 200), int), key=np.zeros(200, int))
     read(tmp_path / "a.npz")
