@@ -55,7 +55,7 @@ def check_calibratable(data: Responses, rule: ObservationRule) -> None:
             "group alone, or run some LLMs on both groups' items."
         )
     choice = data.choice[active]
-    if data.probs is None and ((choice == choice.max(0)) | ~seen[active]).all():
+    if data.probs is data.partial is None and ((choice == choice.max(0)) | ~seen[active]).all():
         raise InputError(
             "All LLMs gave the same answers, so there is nothing to rank. Check that the files "
             "are different runs, or add harder items."

@@ -31,7 +31,8 @@ class Tally:
 
     @classmethod
     def of(cls, data: Responses, rule: ObservationRule) -> "Tally":
-        seen, right = rule.observed(data.choice), data.correct
+        seen = rule.observed(data.choice)
+        right = data.correct if data.partial is None else data.credit
         count, vectors = seen.sum(1), data.has_probs.sum(1)
         accuracy = (right.sum(1) + 0.5) / (count + 1)
         ease = right.sum(0) / np.maximum(seen.sum(0), 1)
