@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from nrmjax.engine.devices import compiling_together
+
 T = TypeVar("T")
 
 _CPU_OPTIONS = {
@@ -39,13 +41,16 @@ def _known_cpu_options() -> dict[str, Any]:
     return {name: value for name, value in _CPU_OPTIONS.items() if known({name: value})}
 
 
-def compiler_options(*, threads: bool) -> dict[str, Any] | None:
-    """The options for this platform. With `threads`, XLA may spread an operation over the cores."""
+def compiler_options(*, long_run: bool = False) -> dict[str, Any] | None:
+    """The options for this platform. A `long_run` is worth a slower compilation."""
     if jax.default_backend() != "cpu":
         return None
     # Some versions drop the barriers of `stored` before fusing, which defeats their purpose.
-    passes = "cse_barrier_expander" + ("" if threads else ",cpu-parallel-task-assigner")
-    return _known_cpu_options() | {"xla_disable_hlo_passes": passes}
+    passes, options = "cse_barrier_expander,cpu-parallel-task-assigner", _known_cpu_options().copy()
+    if long_run:
+        options.pop("xla_cpu_use_fusion_emitters", None)  # those vectorise updates made in place
+        passes += ",small-while-loop-hoisting"  # which fails on a barrier
+    return options | {"xla_disable_hlo_passes": passes}
 
 
 class Kernel:
@@ -66,10 +71,10 @@ class Kernel:
         leaves, structure = jax.tree.flatten(arguments)
         key = (static, structure, *((x.shape, x.dtype) for x in leaves))
         if key not in self._compiled:
-            with self._locks.setdefault(key, threading.Lock()):
+            with self._locks.setdefault(key, threading.Lock()), compiling_together():
                 if key not in self._compiled:
                     lowered = jax.jit(self.function, static_argnums=0).lower(static, *arguments)
-                    self._compiled[key] = lowered.compile(compiler_options(threads=False))
+                    self._compiled[key] = lowered.compile(compiler_options())
         return self._compiled[key]
 
 

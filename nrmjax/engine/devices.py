@@ -4,9 +4,10 @@ Across devices, the items of each block are split and the LLMs' parameters repli
 `jax.distributed` every process holds all the responses and takes the same steps.
 """
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -27,12 +28,28 @@ def device_float() -> np.dtype:
 
 def all_devices() -> Mesh | None:
     """A mesh of all devices, of all processes; None if there is only one."""
-    if jax.process_count() > 1 and jax.default_backend() == "cpu":
-        # Only the first process finds its code in the cache, so the job gains nothing from it; and
-        # in JAX 0.12 a sum across processes hangs if one loaded it and another compiled it.
-        jax.config.update("jax_enable_compilation_cache", False)
-        compilation_cache.reset_cache()
     return Mesh(np.array(jax.devices()), (AXIS,)) if jax.device_count() > 1 else None
+
+
+@contextlib.contextmanager
+def compiling_together() -> Iterator[None]:
+    """Bypass the compilation cache while several CPU processes compile code that they share.
+
+    Only the first process would find it there, and in JAX 0.12 a sum across processes hangs if one
+    loaded it and another compiled it. JAX has no such switch for a single compilation.
+    """
+
+    def switch(on: bool) -> None:
+        if jax.process_count() > 1 and jax.default_backend() == "cpu":
+            jax.config.update("jax_enable_compilation_cache", on)
+            compilation_cache.reset_cache()
+
+    before = jax.config.jax_enable_compilation_cache  # pyright: ignore[reportAttributeAccessIssue]
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(before)
 
 
 def split_at(ndim: int, axis: int | None) -> PartitionSpec:
@@ -54,7 +71,8 @@ def put(tree: T, mesh: Mesh | None, axis: int | None = None) -> T:
 def fetch(x: Any) -> np.ndarray:
     """The whole of an array, even if other processes hold parts of it."""
     if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
-        return multihost_utils.process_allgather(x, tiled=True)
+        with compiling_together():
+            return multihost_utils.process_allgather(x, tiled=True)
     return np.asarray(x)
 
 

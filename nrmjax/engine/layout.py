@@ -28,6 +28,7 @@ T = TypeVar("T")
 # accelerator wants few, large calls.
 _CPU_SHAPE = 16_000, 32
 _ACCELERATOR_SHAPE = 4_000_000, 4
+_QUEUED = 16  # chunks whose results an accelerator holds at once
 
 
 class Block(NamedTuple):
@@ -187,6 +188,9 @@ class Layout:
             return jax.block_until_ready(function(*arguments))
 
         calls, pending = zip(self.chunks, *per_chunk, strict=True), []
+        if jax.default_backend() != "cpu":  # queue calls on the device, and wait once for them all
+            while queued := list(itertools.starmap(function, itertools.islice(calls, _QUEUED))):
+                yield from jax.block_until_ready(queued)
         if self.mesh is not None:  # calls that communicate must reach every device in one order
             yield from itertools.starmap(run, calls)
         for arguments in calls:

@@ -1,6 +1,5 @@
 """The one Optax loop: any optimiser on any objective, with many steps per call to the device."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -113,16 +112,9 @@ def _finite(value: Array, steps: int) -> float:
     return loss
 
 
-@functools.cache
-def _jit(function: Callable, backend: str) -> Callable:
-    options: Any = compiler_options(threads=False)
-    if options:  # XLA's own emitters compile slower, but vectorise updates made in place
-        options.pop("xla_cpu_use_fusion_emitters", None)
-    return eqx.filter_jit(function, **{"compiler_options": options})
-
-
 def _compiled(function: Callable) -> Callable:
-    return _jit(function, jax.default_backend())
+    options: Any = {"compiler_options": compiler_options(long_run=True)}
+    return eqx.filter_jit(function, **options)
 
 
 def _value(objective: Objective, parameters: Any) -> Array:

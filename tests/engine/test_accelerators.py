@@ -1,24 +1,22 @@
 """What can be checked of the GPU and TPU path without such a device."""
 
+import os
+import subprocess
+import sys
+
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 
 import nrmjax
 from nrmjax.analysis.arena import bootstrap
-from nrmjax.engine.gradient import chunk_gradient
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
-from nrmjax.fitting import adam
-from nrmjax.fitting.basis import choose_basis
-from nrmjax.fitting.inverse import Inverse
-from nrmjax.fitting.items import chunk_solve
-from nrmjax.fitting.newton import newton_step
-from nrmjax.fitting.sandwich import chunk_scores
-from nrmjax.fitting.schur import Basis, curvature_arguments, curvature_kernel
-from nrmjax.models.observation import ObservationRule
+from nrmjax.engine import layout
+from nrmjax.engine.compiling import Kernel
+from nrmjax.fitting import descent
+from tests.manual import ROOT
 
-chunk_curvature = curvature_kernel(Basis(np.ones((1, 5)), None))
+pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -26,62 +24,67 @@ def on_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
 
+@pytest.fixture
+def log(monkeypatch):
+    """Each call to the device as (function, arguments), and each wait for it as None."""
+    events = []
+
+    def record(owner, name, event):
+        original = getattr(owner, name)
+
+        def spy(*arguments):
+            events.append(event(*arguments))
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, spy)
+
+    def compiled(function, original=descent._compiled):
+        return lambda *x: events.append((function, x)) or original(function)(*x)
+
+    record(Kernel, "__call__", lambda kernel, *arguments: (kernel.function, arguments))
+    record(jax, "block_until_ready", lambda _: None)
+    record(jax, "device_get", lambda _: None)
+    monkeypatch.setattr(descent, "_compiled", compiled)
+    return events
+
+
+def round_trips(events):
+    """The times that the host stops calling, to wait. It must wait before it reads a result."""
+    waits = np.array([event is None for event in events])
+    assert waits[-1]
+    return int((~waits[:-1] & waits[1:]).sum())
+
+
 def check_lowers(function, *arguments):
     """For CUDA and TPU, with no float64, no host callback and no low-precision product."""
-    exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
-    text = exported.mlir_module()
-    assert exported.platforms == ("cuda", "tpu")
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    traced = jax.jit(lambda *x: function(*eqx.combine(jax.tree.unflatten(shape, x), rest)))
+    leaves, shape = jax.tree.flatten(arrays)
+    text = jax.export.export(traced, platforms=["cuda", "tpu"])(*leaves).mlir_module()
     assert "f64" not in text and "callback" not in text
     assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
 
 
-@pytest.mark.parametrize("kernel", [chunk_gradient, chunk_solve, chunk_curvature, chunk_scores])
-def test_kernels_lower(kernel):
-    simulation = nrmjax.simulate(5, 40, kind="mixed")
-    layout, prior = Layout(simulation.responses, ObservationRule()), nrmjax.Prior().for_items()
-    rows, (chunk,) = Rows(simulation.truth.switches, 4, 0.25), layout.chunks
-    llms, (items,) = rows.pack(simulation.truth.parameters()), layout.scatter(np.zeros((2, 4, 40)))
-    extra = prior if kernel is chunk_solve else 7.0
-    if kernel is chunk_curvature:
-        make = curvature_arguments(rows, prior, choose_basis(rows, llms, None))
-        extra = make(chunk, np.arange(rows.n_rows))
-    arguments = chunk.take(llms), chunk.count, chunk.blocks, items, extra
-    check_lowers(lambda *x: kernel.function(rows, *x), *arguments)
+def check_calls_lower(events, at_least):
+    calls = dict(event for event in events if event)
+    assert len(calls) >= at_least
+    for function, arguments in calls.items():
+        check_lowers(function, *arguments)
 
 
-def test_the_newton_update_lowers():
-    vector, factors = np.ones((6, 2), "f"), np.ones(3, "f")
-    inverse = Inverse(np.ones((6, 2, 2), "f"), np.ones((6, 2, 3), "f"), factors, factors)
-
-    def update(gradient, inverse, last):
-        with jax.default_matmul_precision("highest"):
-            return newton_step().update(gradient, (), inverse=inverse, last=last)
-
-    check_lowers(update, vector, inverse, (vector, vector))
+def test_the_default_fit_is_the_same_in_few_round_trips(choice_fit, log, monkeypatch):
+    monkeypatch.setattr(layout, "_ACCELERATOR_SHAPE", (8000, 2))  # three chunks, as at full size
+    fit = nrmjax.fit(choice_fit[0].responses)
+    np.testing.assert_allclose(fit.theta, choice_fit[1].theta, atol=2e-3)
+    np.testing.assert_allclose(fit.theta_covariance, choice_fit[1].theta_covariance, atol=1e-4)
+    assert round_trips(log) == sum(map(bool, log)) / 3 <= 30
+    check_calls_lower(log, 3)
 
 
-class CalledError(Exception):
-    pass
-
-
-def first_call(monkeypatch, module, name, run):
-    """The arguments that `run` first gives to a function."""
-
-    def stop(*arguments):
-        raise CalledError(*arguments)
-
-    monkeypatch.setattr(module, name, stop)
-    with pytest.raises(CalledError) as caught:
-        run()
-    return caught.value.args
-
-
-def test_the_adam_step_lowers(monkeypatch):
-    data = nrmjax.simulate(12, 40, kind="choice").responses
-    steps, objective, *rest = first_call(
-        monkeypatch, adam, "_call", lambda: nrmjax.fit(data, recipe="paper")
-    )
-    check_lowers(lambda *x: steps(objective, *x), *rest)
+def test_the_papers_recipe_takes_two_round_trips(log):
+    fit = nrmjax.fit(nrmjax.simulate(12, 40).responses, recipe="paper")
+    assert (fit.settings["steps"], round_trips(log)) == (2500, 2)
+    check_calls_lower(log, 2)
 
 
 def test_the_bootstrap_lowers():
@@ -90,8 +93,16 @@ def test_the_bootstrap_lowers():
     )
 
 
-@pytest.mark.filterwarnings("ignore:(At chance|Θ far)")
-def test_large_blocks_give_the_same_fit(choice_fit):
-    fit = nrmjax.fit(choice_fit[0].responses)
-    np.testing.assert_allclose(fit.theta, choice_fit[1].theta, atol=2e-3)
-    np.testing.assert_allclose(fit.theta_covariance, choice_fit[1].theta_covariance, atol=1e-4)
+def test_the_benchmark_agrees_with_the_cpu_on_the_numerical_packages_alone(tmp_path):
+    absent = "arviz xarray h5py h5netcdf pyarrow matplotlib openpyxl rich orjson zstandard"
+    for name in [*absent.split(), "charset_normalizer", "platformdirs", "filelock"]:
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    small = "--llms 12 --items 100 --steps 20 --draws 40 --choices --as-accelerator"
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.device", *small.split()],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0 and done.stdout.count("agrees") == 4, done.stdout + done.stderr

@@ -15,6 +15,7 @@ if len(sys.argv) > 2:
 import nrmjax
 warnings.simplefilter("ignore", nrmjax.NrmjaxWarning)
 fit = nrmjax.fit(nrmjax.simulate(14, 600, seed=1, kind="choice", missing=0.05).responses)
+assert jax.config.jax_enable_compilation_cache
 np.savez(sys.argv[1], devices=jax.device_count(), covariance=fit.theta_covariance,
          theta=fit.theta, slopes=fit.model.slopes)
 """
