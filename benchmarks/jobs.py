@@ -7,6 +7,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import nrmjax
 from benchmarks import common
@@ -61,10 +62,28 @@ def passes(path):
     np.testing.assert_allclose(
         gradient_pass(layout, rows, llms, items)[0], naive(*given)[0], rtol=1e-3
     )
+    adam = optax.adam(0.05)
+
+    @jax.jit
+    def naive_step(state, p, *data):
+        updates, state = adam.update(jax.grad(naive_loss)(p, *data), state)
+        return optax.apply_updates(p, updates), state
+
     return {
         "naive": seconds(lambda: naive(*given), 3),
+        "naive step": seconds(lambda: naive_step(adam.init(given[0]), *given), 3),
         "blocked": seconds(lambda: gradient_pass(layout, rows, llms, items), 15),
     }
+
+
+def recipe_step(path, steps=100):
+    """A step of the paper's recipe, with its share of the 2,500 steps' compiling and setting up."""
+    data = load_archive(path)
+    cold, few, many = (
+        seconds(lambda n=n: nrmjax.fit(data, recipe="paper", max_steps=n))
+        for n in (1, 1, 1 + steps)
+    )
+    return {"step": (many - few) / steps + cold / 2500}
 
 
 def choices(n_llms, n_items, blocks="1"):

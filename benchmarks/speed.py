@@ -1,8 +1,10 @@
-"""Time and memory beside the naive JAX baseline, R mirt and Python mirt. See docs/speed.md.
+"""Time and memory beside the naive JAX baseline, R mirt and Python mirt.
 
 python -m benchmarks.speed [PART ...]; scripts/compare-peers.sh installs the peers first.
+python -m benchmarks.speed against CHECKOUT times this checkout beside another.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -34,7 +36,7 @@ class Run(NamedTuple):
     finished: bool
 
 
-def run(*command, cap=3600, cache=None):
+def run(*command, cap=3600, cache=None, cwd=ROOT):
     """A fresh process, with an empty compilation cache unless one is given.
 
     A child's peak memory is at least its parent's, so this process must not load JAX or data.
@@ -42,7 +44,7 @@ def run(*command, cap=3600, cache=None):
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as output:
         env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         env["XDG_CACHE_HOME"], start = str(cache or empty), time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=env)
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=env, cwd=cwd)
         timer = threading.Timer(cap, process.kill)
         timer.start()
         _, process.returncode, usage = os.wait4(process.pid, 0)
@@ -68,6 +70,9 @@ def paper():
         found = job("passes", path)
         row("Naive gradient pass", found["naive"], found["MB"], "")
         row("Our gradient pass", found["blocked"], "", f"{found['naive'] / found['blocked']:.0f}×")
+        step = job("recipe_step", path)["step"]
+        row("Naive step of the paper's recipe", found["naive step"], "", "")
+        row("Our step of it", step, "", f"{found['naive step'] / step:.0f}×")
         for label in ("nothing compiled", "compilation cached"):
             done = run(*command, "fit", path, "-o", folder, cache=Path(folder, "cache"))
             assert "NOT CONVERGED" not in done.output
@@ -75,6 +80,26 @@ def paper():
             row(f"`nrmjax fit`, {label}", f"{done.seconds:.1f}", done.megabytes, ratio)
         done = run(*command, "demo", "-o", folder)
         row("(`nrmjax demo`, nothing compiled)", f"{done.seconds:.1f}", done.megabytes, "")
+
+
+def against(checkout, repeats=3):
+    """`nrmjax fit` at the paper's size, by turns, on a file that the other checkout wrote."""
+    header("`nrmjax fit` at 189 × 31,554", "Cold, s", "Compilation cached, s", "Peak MB")
+    if not Path(checkout, "nrmjax", "__main__.py").exists():
+        sys.exit(f"{checkout} is no checkout of nrmjax.")
+    runs = {Path(checkout).resolve(): [], ROOT: []}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "in.npz")
+        write = f"from benchmarks.jobs import *; paper_size().responses.save({str(path)!r})"
+        run(sys.executable, "-c", write, cwd=checkout)
+        for _, root in itertools.product(range(repeats), runs):
+            with tempfile.TemporaryDirectory() as scratch:
+                command = sys.executable, "-m", "nrmjax", "fit", path, "-o", Path(scratch, "out")
+                cold, cached = (run(*command, cache=scratch, cwd=root) for _ in range(2))
+            runs[root].append((cold.seconds, cached.seconds, cold.megabytes))
+    for label, found in zip(("The other checkout", "This one"), runs.values(), strict=False):
+        cold, cached, megabytes = np.median(found, 0)
+        row(label, f"{cold:.1f}", f"{cached:.1f}", round(megabytes))
 
 
 def one_more():
@@ -142,4 +167,7 @@ def peers():
 
 
 if __name__ == "__main__":
-    run_parts(paper, peers, scaling, one_more, metabench)
+    if len(sys.argv) == 3 and sys.argv[1] == "against":
+        against(sys.argv[2])
+    else:
+        run_parts(paper, peers, scaling, one_more, metabench)
