@@ -25,11 +25,14 @@ def test_notebook_runs(name, expected, tmp_path, monkeypatch):
     assert "not converge" not in text.lower()
 
 
-@pytest.mark.filterwarnings("ignore:At chance")
-def test_the_documented_model_fits():
-    blocks = examples("docs/extend.md")
+@pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
+def test_the_documented_loop_and_model():
     names = {"__name__": __name__}
-    exec(next(block for block in blocks if "class KeyOnly" in block), names)
-    board = names["fit"].leaderboard()
-    assert names["fit"].converged and names["folds"]["converged"].all()
+    for block in examples("docs/extend.md"):
+        if "numpyro" not in block:
+            exec(block, names)
+    fit, board = names["fit"], names["own"].leaderboard()
+    error = fit.theta_covariance.diagonal() ** 0.5
+    assert (abs(names["model"].theta - fit.theta) < error / 4).all()
+    assert names["same"].converged and names["own"].converged and names["ours"]["converged"].all()
     assert board["theta"].corr(board["accuracy"]) > 0.95

@@ -90,6 +90,11 @@ def _log_probs(model: Model, items: Int[Any, " block"] | None) -> Array:
     return model.log_probs() if items is None else model.block_log_probs(items)
 
 
+def traced(tree: Any) -> bool:
+    """Whether any of its values are unknown, being inside `jax.jit` or the like."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+
+
 def gives_blocks(model: Model) -> bool:
     """Whether `block_log_probs` is the model's own, and as new as its `log_probs`."""
     cls = next(c for c in type(model).__mro__ if {"log_probs", "block_log_probs"} & {*vars(c)})

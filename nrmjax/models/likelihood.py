@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from nrmjax.data.archive import CELL_ARRAYS
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
-from nrmjax.models.base import Model, gives_blocks, runs_of_items
+from nrmjax.models.base import Model, gives_blocks, runs_of_items, traced
 from nrmjax.models.equations import option_masks
 from nrmjax.models.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
 
@@ -62,7 +62,8 @@ def log_likelihood(
     arguments = data, rule, jnp.asarray(probability_weight), check_weights(weights, data)
     runs = runs_of_items(data.n_llms, data.n_items, width)
     if len(runs) > 1 and gives_blocks(model):
-        return _in_blocks(model, len(runs), runs[0].stop, *arguments)
+        whole = _in_blocks if traced(data) else eqx.filter_jit(_in_blocks)
+        return whole(model, len(runs), runs[0].stop, *arguments)
     return _by_item(*arguments, slice(None), model.log_probs()).sum()
 
 
@@ -83,7 +84,6 @@ def _by_item(
     return (each * (weights[:, items] if weights.shape[1] > 1 else weights)).sum(0)
 
 
-@eqx.filter_jit
 def _in_blocks(model: Model, n_blocks: int, size: int, data: Responses, *rest: Any) -> Array:
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def block(items: Int[Array, " block"]) -> Array:
@@ -107,8 +107,8 @@ def check_shape(model: Model, data: Responses) -> int:
         raise InputError(f"Expected Responses, not {type(data).__name__}.")
     found = jax.eval_shape(lambda: model.log_probs()).shape
     width = found[-1] if data.probs is None else data.probs.shape[-1]
-    if isinstance(data.n_options, np.ndarray):
-        width = int(data.n_options.max())
+    if not traced(data.n_options):
+        width = int(np.asarray(data.n_options).max())
     if found != (data.n_llms, data.n_items, width):
         raise InputError(
             f"The model covers {found[0]} LLMs, {found[1]} items and {found[-1]} options; the "

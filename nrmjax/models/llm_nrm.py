@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.models import equations
-from nrmjax.models.base import Design, Model
+from nrmjax.models.base import Design, Model, traced
 from nrmjax.models.equations import Traits
 
 EPSILON = 0.25
@@ -77,7 +77,8 @@ class LLMNRM(Model):
     def __check_init__(self) -> None:
         if len({x is None for x in (self.fallback, self.gate_intercept, self.gate_slope)}) > 1:
             raise InputError("Give fallback, gate_intercept and gate_slope together, or none.")
-        n_llms, width = np.size(self.theta), int(self.design.n_options.max())
+        n_llms, counts = np.size(self.theta), self.design.n_options
+        width = np.shape(self.slopes)[-1] if traced(counts) else int(counts.max())
         bank, fleet = (len(self.design.key), width), (n_llms, width)
         if (self.offsets is None) != (self.design.group is None):
             raise InputError("Give offsets and each item's group together, or neither.")

@@ -3,13 +3,12 @@
 import dataclasses
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
-from nrmjax.models.base import Model
+from nrmjax.models.base import Model, traced
 from nrmjax.models.fleet.facts import measure_fleet
 from nrmjax.models.gauge import Unconstrained, in_gauge
 from nrmjax.models.likelihood import check_shape, check_weights, log_likelihood
@@ -50,9 +49,9 @@ def log_posterior(
             f"{type(prior).__name__}. For any other model, give None as the prior."
         )
     check_shape(model, data)
-    prior = with_fleet(prior, data, unparsed)
+    weights, prior = check_weights(weights, data), with_fleet(prior, data, unparsed)
     fleet, (model, log_density) = prior.measured, log_prior(model, prior)
-    weights = check_weights(weights, data) * jnp.asarray(fleet.weight)[:, None]
+    weights = weights * jnp.asarray(fleet.weight)[:, None]
     how = {"probability_weight": prior.probability_weight, "unparsed": unparsed or fleet.unparsed}
     return log_density + log_likelihood(model, data, weights=weights, **how)
 
@@ -85,7 +84,7 @@ def with_fleet(prior: Prior, data: Responses, unparsed: Any) -> Prior:
                 f"{data.n_llms}. Give the prior of a fit of these LLMs."
             )
         return prior
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((data, prior))):
+    if traced((data, prior)):
         raise InputError(
             "This prior has no tether yet, and cannot take one from answers that JAX is tracing. "
             "Give nrmjax.fit(data, prior=prior).prior."

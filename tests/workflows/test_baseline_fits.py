@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 import nrmjax
 from benchmarks.mirt_2pl import answers
 from nrmjax import InputError, NrmjaxWarning, Responses
+from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 N_LLMS, N_ITEMS = 400, 128
@@ -93,6 +94,32 @@ def test_sd_ir_recovers_its_parameters(tmp_path):
     assert correlation(fit.theta, theta) > 0.97
     assert correlation(fit.model.signal, signal) > 0.85
     assert correlation(fit.model.plausibility, b - b.mean(1, keepdims=True)) > 0.97
+
+
+def test_sd_ir_gives_unlisted_options_their_share():
+    data = reference.censor(nrmjax.simulate(8, 60).responses, range(8), top=2)
+    fit = nrmjax.fit(data, model="sd-ir", max_steps=0)
+    prior = 0.5 * (fit.theta**2).sum()
+    assert fit.settings["loss"] == pytest.approx(prior - nrmjax.log_likelihood(fit.model, data))
+
+
+@pytest.mark.parametrize(("name", "recipe"), [("4pl", "default"), ("2pl", "paper")])
+def test_partial_credit_is_not_rounded(name, recipe):
+    rng = np.random.default_rng(0)
+    p = expit(0.2 * np.linspace(-1, 1, 8)[:, None] + rng.uniform(0.5, 1.5, 60))  # all round to 1
+    arrays = {"choice": np.zeros(p.shape, int), "key": np.zeros(60, int), "partial": p}
+    data = Responses.from_arrays(**arrays, n_options=2, scored=np.ones(60, bool))
+    fit = nrmjax.fit(data, model=name, recipe=recipe)
+    assert np.abs(fit.predict()[..., 0] - p).mean() < 0.06
+    assert correlation(fit.theta, np.arange(8)) > 0.95
+
+
+def test_copies_of_an_item_in_one_cluster_do_not_narrow_the_errors():
+    right = logistic(2, np.random.default_rng(0), 12, 200)[0].correct.repeat(4, 1)
+    info = {"cluster": np.arange(800) // 4}
+    clustered = Responses.from_arrays(choice=1 - right, key=np.zeros(800, int), item_info=info)
+    fits = (nrmjax.fit(data, model="1pl") for data in (clustered, responses(right)))
+    assert np.divide(*(np.trace(f.theta_covariance) for f in fits)) == pytest.approx(4, rel=0.1)
 
 
 def test_bock_recovers_its_parameters_from_either_channel():
