@@ -79,6 +79,7 @@ _SYNONYMS = {
 }
 NAMES = {role: names.split() for role, names in _SYNONYMS.items()}
 _ROLES = {name: role for role, names in NAMES.items() for name in names}
+_HEADINGS = _ROLES.keys() - {*VAGUE_VERDICTS[1:], "parsed"}
 _LABEL = r"([a-z]|\d\d?)"
 _PER_OPTION = {
     "logprob": re.compile(
@@ -95,9 +96,13 @@ _OPTION_TEXT = re.compile(
 Series = tuple[list[int], int | None]  # columns in option order; what their numbers count from
 
 
-@functools.lru_cache(4096)
 def simple(name: str) -> str:
     """ "Model Name", "modelName" and "model-name" all become "model_name"."""
+    return name if name.isalnum() and (name.islower() or name.isdecimal()) else _simple(name)
+
+
+@functools.lru_cache(1 << 16)
+def _simple(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
 
@@ -116,9 +121,7 @@ def known_names(row: Sequence[str], given: Mapping[str, str]) -> int:
     The names that a verdict or a reply may have are left out, as cells hold such words too.
     """
     ends = {cell.strip() for cell in (*row[:40], *row[-10:]) if 0 < len(cell) < 80}
-    known = {cell for cell in ends if simple(cell) in _ROLES}
-    known -= {cell for cell in known if simple(cell) in (*VAGUE_VERDICTS[1:], "parsed")}
-    return len(known | (ends & {*given.values()}))
+    return sum(simple(cell) in _HEADINGS or cell in given.values() for cell in ends if cell)
 
 
 def checked_roles(given: Any) -> dict[str, str]:

@@ -29,7 +29,7 @@ _MALFORMED = (
 )
 _PROSE = (".md", ".rst", ".html", ".py", ".sh", ".yaml", ".yml", ".toml", ".ipynb", ".log", ".tex")
 _MARKDOWN_TABLE = re.compile(r"(?:[^|\n]*\n){0,8}[^\n]*\|[^\n]*\n[ |:]*-[ |:-]*\r?\n")
-_HELP = "docs/reading.md lists the formats."
+_HELP = "See docs/reading.md for logs, and docs/tables.md for tables."
 
 
 @contextlib.contextmanager
@@ -140,6 +140,9 @@ class Intake:
         return self.sheets
 
     def _add_object(self, given: Any, name: str) -> None:
+        if self._context.path_pattern:
+            raise InputError(f"{name} has no path. Give path_pattern for files, with per_input.")
+        self._settings.apply_to("frame" if _is_frame(given) else "archive", self._context)
         if isinstance(given, Responses):
             self._keep("Responses object", sheets_of(given, name, name, self._context))
             return
@@ -222,6 +225,7 @@ class Intake:
             return
         self._seen.add(source.identity)
         context = self._settings.of(source.path)
+        self._settings.apply_to(kind, context)
         with _located(source):
             if kind in LOGS:
                 tool, reader = LOGS[kind]
@@ -232,6 +236,7 @@ class Intake:
             elif kind == "archive":
                 with source.seekable() as stream:
                     data = load_archive(stream, source.name)
-                self._keep("archive", sheets_of(data, source.name, str(source.path), context))
+                sheets = sheets_of(data, source.name, str(source.path), context)
+                self._keep("archive", paths.of_log(sheets, source.name, context))
             else:
                 self._keep("table", _tables().read_file(source, kind, context))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from nrmjax.data.errors import InputError
 
-_PIECE = re.compile(r"(\{\w*\}|\*\*|\*)")
+_PIECE = re.compile(r"(\{\w*\}|\*\*/?|\*)")
 
 
 def placeholders(pattern: str) -> list[str]:
@@ -22,7 +22,7 @@ def check(pattern: str, allowed: Collection[str], what: str) -> None:
 @functools.lru_cache(64)
 def _compiled(pattern: str, path: bool, greedy: bool) -> re.Pattern[str]:
     one = "[^/]" if path else "."
-    wild = {"*": f"{one}*", "**": ".*"}
+    wild = {"*": f"{one}*", "**": ".*", "**/": "(?:.*/)?"}
     name = f"({one}+)" if greedy else f"({one}+?)"
     pieces = _PIECE.split(pattern)
     body = "".join(wild.get(p, name) if k % 2 else re.escape(p) for k, p in enumerate(pieces))

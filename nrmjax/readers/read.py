@@ -80,7 +80,11 @@ def read(
     given = list(_flatten(sources))
     if not given:
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
-    plain = len(given) == 1 and not (rename or per_input or path_pattern or records)
+    plain = (
+        len(given) == 1
+        and choices_from is None
+        and not (rename or per_input or path_pattern or records)
+    )
     data = _whole(given[0], context) if plain else None
     if data is None:
         from nrmjax.readers.intake import Intake

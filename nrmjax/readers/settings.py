@@ -11,6 +11,12 @@ from nrmjax.data.errors import InputError, some
 from nrmjax.readers.columns import checked_roles
 from nrmjax.readers.context import PER_INPUT, Context
 
+# Settings that only some kinds of input can honour.
+_NEEDS = {
+    "records": ("a table in JSON", ("json",)),
+    "choices_from": ("a table", ("text", "xlsx", "parquet", "json", "frame")),
+}
+
 
 def _is_under(path: PurePath, place: str) -> bool:
     whole = os.path.abspath(os.path.expanduser(place)).removesuffix(".gz")  # noqa: PTH100, PTH111
@@ -49,6 +55,8 @@ class Settings:
         self._common = common
         self._entries = {os.fspath(place): dict(own) for place, own in per_input.items()}
         self._unused = dict.fromkeys(self._entries)
+        everywhere = (vars(common), *self._entries.values())
+        self._idle = {(n, own[n]) for own in everywhere for n in _NEEDS if own.get(n) is not None}
 
     def load_keys(self, key_file: Any, load: Callable[[Any, Context], Any]) -> None:
         if key_file is not None:
@@ -65,6 +73,14 @@ class Settings:
                 context = _changed(context, settings)
         return context
 
+    def apply_to(self, kind: str, context: Context) -> None:
+        """Note which settings an input of this kind honours."""
+        self._idle -= {
+            (n, getattr(context, n)) for n, (_, kinds) in _NEEDS.items() if kind in kinds
+        }
+
     def check_used(self) -> None:
         if self._unused:
             raise InputError(f"--for: no input is at {some(self._unused)}. Check the path.")
+        for name, _ in self._idle:
+            raise InputError(f"{name} applies to {_NEEDS[name][0]}, and none was read. Drop it.")

@@ -52,7 +52,8 @@ def _delimiter(text: str, known: Known, otherwise: str | None) -> str:
         even = max(Counter(map(len, rows)).values(), default=0)
         return named, not named and delimiter == otherwise, even, delimiter != ","
 
-    return max(",;\t|", key=merit)
+    present = [mark for mark in ",;\t|" if mark in text or mark == otherwise] or [","]
+    return max(present, key=merit) if len(present) > 1 else present[0]
 
 
 def _lines(source: Source) -> Iterator[str]:
@@ -147,7 +148,7 @@ def worksheets(source: Source) -> Iterator[tuple[str, Iterator[Row], bool]]:
 
 
 def filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return len([*filter(str.strip, row)])
 
 
 def header_at(head: Sequence[Row], known: Known, enough: int) -> int:

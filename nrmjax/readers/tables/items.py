@@ -209,7 +209,12 @@ def read_items(fields: Fields, context: Context) -> Items:
             found[v], faults[v] = None, OPEN
     if context.n_options:
         sizes = np.array([item.n_options or context.n_options for item in items])
-    texts = [cells.by_option(key, item.options) for key, item in zip(keys, items, strict=True)]
+    texts = [-1] * len(items)
+    if not all(
+        k and k[0] and k[1] < (size or MAX_OPTIONS)
+        for k, size in zip(found, sizes.tolist(), strict=True)
+    ):
+        texts = [cells.by_option(key, item.options) for key, item in zip(keys, items, strict=True)]
     # Keys that are all the text of an option are text, even those that look like labels.
     usable = [v for v in range(len(items)) if found[v] or texts[v] >= 0]
     if all(texts[v] >= 0 for v in usable) and not all(cells.is_letter(keys[v]) for v in usable):

@@ -63,8 +63,6 @@ def read_file(source: Source, kind: str, context: Context) -> list[Sheet]:
 
 
 def read_frame(frame: Any, name: str, context: Context) -> list[Sheet]:
-    if context.path_pattern or context.records:
-        raise Skip("it has no path and no keys, so give path_pattern and records with per_input")
     return _read_or_advise(grids.from_frame(frame, name), context)
 
 

@@ -41,9 +41,9 @@ def _bare_scores(table: Table, roles: dict[str, int]) -> Scores | None:
     if "options" in roles:  # the rest are other tokens
         listed = (len(cells.option_list(text) or ()) for text in table.sample(roles["options"]))
         places = places[: max(listed) or None]
-    found = [[number(text) for text in table.sample(j)] for j in places]
-    if any(None in values for values in found):
+    if any(number(text) is None for j in places for text in table.sample(j)):
         return None
+    found = [[number(text) for text in table.sample(j)] for j in places]
     values = np.array(found, float)
     if not (values[~np.isnan(values)] % 1).any():
         return None

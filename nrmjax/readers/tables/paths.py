@@ -50,11 +50,11 @@ def named(sheets: list[Sheet], names: dict[str, str]) -> list[Sheet]:
 
 
 def of_log(sheets: list[Sheet], name: str, context: Context) -> list[Sheet]:
-    """A tool's log names its own benchmarks, so takes only its LLM's name from its path."""
+    """A log or archive names its own benchmarks, so takes only its LLM's name from its path."""
     path = sheets[0].run.path
     names = names_in(path, PurePath(path).stem, name, context)
     if "benchmark" in names:
-        context.account.note("A tool's log keeps its own names of benchmarks", name)
+        context.account.note("A log or archive keeps its own names of benchmarks", name)
     return named(sheets, names)
 
 

@@ -23,6 +23,7 @@ from nrmjax.text.rows import cell_text
 Groups = dict[tuple[tuple[str, str], ...], dict[str, int]]
 
 ROW_NUMBER = "#"
+_FEW_ROWS = 20
 _SERIES = {"options": "option", "p": "p", "logprob": "logprob"}
 _ABOUT_ITEMS = ("item", "benchmark", "key", "n_options", "question", "options", "cluster")
 # What an LLM's columns are called after or before its name, the best of each role first.
@@ -79,9 +80,8 @@ def option_texts(table: Table) -> columns.Series:
     """The columns that hold the options' text. Labels that agree in a row are LLMs' answers."""
     header = ["" if title in table.named else title for title in table.header]
     for places, base in columns.option_series(header):
-        rows = [
-            [text for text in row if text] for row in zip(*map(table.sample, places), strict=True)
-        ]
+        rows = zip(*(table.sample(j)[:_FEW_ROWS] for j in places), strict=True)
+        rows = [[text for text in row if text] for row in rows]
         texts = [text for row in rows for text in row]
         distinct = np.mean([len(set(row)) == len(row) for row in rows]) > 0.9
         if cells.share(texts, cells.is_option) < 0.8 or (

@@ -40,7 +40,9 @@ class Contents:
         return cells.share(self.table.sample(j), test)
 
     def blank(self, j: int) -> bool:
-        return not self.share(j, bool) and bool(self.table.column(j).blank().all())
+        return all(map(cells.is_blank, self.table.sample(j))) and bool(
+            self.table.column(j).blank().all()
+        )
 
     def options(self) -> Sequence[Sequence[str] | None]:
         if self._options is None:
@@ -126,8 +128,12 @@ def find_roles(table: Table, context: Context) -> dict[str, int]:
 
 
 def _called(table: Table, names: Sequence[str], given: Mapping[str, str]) -> list[int]:
-    titles = [None if title in given.values() else simple(title) for title in table.header]
-    return [titles.index(name) for name in names if name in titles]
+    places = {simple(title): j for j, title in enumerate(table.header) if simple(title) in names}
+    return [
+        j
+        for name in names
+        if (j := places.get(name, -1)) >= 0 and table.header[j] not in given.values()
+    ]
 
 
 def _settle_names(table: Table, found: dict[str, list[int]], given: Mapping[str, str]) -> None:
@@ -258,7 +264,7 @@ def _answer_is_choice(
 def other_answers(contents: Contents, used: set[int]) -> list[int]:
     """The columns beside `used` whose letters or options' text could be an LLM's answers."""
     table = contents.table
-    used = used | {*option_texts(table)[0]}
+    used = used | {*option_texts(table)[0]} if len(used) < len(table.header) else used
     return [
         j
         for j in range(min(len(table.header), 200))
