@@ -51,7 +51,7 @@ def two_keys(table: Table, roles: dict[str, int]) -> str:
     if marks and "choice" in roles and guess.distinct(table, [*within, roles["choice"]]) == n_items:
         swap = {"key": table.header[roles["choice"]], "choice": table.header[roles["key"]]}
         return f"If the key and the choice have changed places, give {flags(swap)}."
-    if name := marks and guess.separating(table, within, marks[0]):
+    if marks and (name := guess.separating(table, within, marks[0])):
         return f"If these are two items, give {flags(_with(table, roles, 'benchmark', name))}."
     return (
         "If these are two items, give each its own id, or name what tells them apart with "

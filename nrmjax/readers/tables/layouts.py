@@ -14,10 +14,10 @@ from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.sheet import Sheet, gather
 from nrmjax.readers.tables import cells, grids, guess, long, mmlu, nested, paths, reshape
 from nrmjax.readers.tables.keys import Keys
-from nrmjax.readers.tables.roles import Contents, find_roles, other_answers
+from nrmjax.readers.tables.roles import Contents, find_roles
 from nrmjax.readers.tables.sheets import NoKeyError
 from nrmjax.readers.tables.table import Table, flags
-from nrmjax.readers.tables.wide import read_wide
+from nrmjax.readers.tables.wide import is_description, read_wide
 from nrmjax.text.sources import Source
 
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "subtotal")
@@ -171,16 +171,25 @@ def _side(table: Table) -> int:
 
 
 def _sums_up(table: Table, roles: dict[str, int], context: Context) -> bool:
-    """Whether a column of fractions is the share of a wide table's LLMs that are right."""
-    j = roles["correct"]
-    contents = Contents(table, [])
+    """Whether a column of fractions describes a wide table's items, and is no LLM's scores."""
+    j, contents = (
+        roles["correct"],
+        Contents(table, [roles["options"]] if "options" in roles else []),
+    )
     if "model" in roles or "correct" in context.columns or contents.binary(j):
         return False
-    if "key" in roles and len(other_answers(contents, {*roles.values()})) > 1:
-        return True
-    others = [k for k in range(len(table.header)) if k not in roles.values() and contents.binary(k)]
+    used = {*roles.values(), *reshape.option_texts(table)[0]}
+    others = [k for k in range(len(table.header)) if k not in used and contents.names_options(k)]
+    others = [k for k in others if not is_description(table.header[k])]
+    if "key" in roles and contents.names_options(roles["key"]):
+        return bool(others)
+    if len(others := [k for k in others if contents.binary(k)]) < 2:
+        return False
     marks = np.array([[*map(cells.credit, table.sample(k))] for k in (j, *others)])
-    return len(others) > 1 and bool((abs(marks[0] - marks[1:].mean(0)) < 0.01).mean() > 0.8)
+    if context.tasks == "all" and (abs(marks[0] - marks[1:].mean(0)) < 0.01).mean() < 0.8:
+        ways = ({"correct": ",".join(table.header[k] for k in way)} for way in ([j], others))
+        raise table.ambiguous("it holds scores, and columns that could be LLMs' verdicts", *ways)
+    return True
 
 
 def _without_totals(table: Table, context: Context) -> Table:

@@ -205,8 +205,10 @@ def _settle_answers(contents: Contents, found: dict[str, list[int]], context: Co
     found["choice"], found["correct"] = [] if choice is None else [choice], marks
     if found["key"] and choice is not None:
         _check_binary(contents, found["key"][0], choice, context)
-    if choice is None and len(marks) > 1 and name[marks[0]] != "correct":
+    scores = any(columns.per_option(table.header, kind, given) for kind in ("p", "logprob"))
+    if choice is None and not scores and len(marks) > 1 and not _VERDICT.fullmatch(name[marks[0]]):
         rivals = [j for j in marks[1:] if table.sample(j) != table.sample(marks[0])]
+        rivals = [j for j in rivals if len({*table.sample(j)}) > 1]
         for j in rivals[:1]:
             text = f"Of several scores, {table.header[marks[0]]!r} counts; for another, give"
             context.account.warn(f"{text} {flags({}, '--metric', table.header[j])}", table.name)

@@ -139,14 +139,14 @@ class Table:
     def _text(self, columns: Sequence[int]) -> Any:
         return pc.utf8_trim_whitespace(self.stacked(columns).fill_null(""))
 
-    def column(self, *columns: int) -> Column:
+    def column(self, j: int, *more: int) -> Column:
         """One column, or several laid end to end."""
-        if len(columns) > 1:
-            return self._encoded(columns)
-        if isinstance(self.cells[j := columns[0]], Column):
+        if more:
+            return self._encoded([j, *more])
+        if isinstance(self.cells[j], Column):
             return self.cells[j]
         if j not in self._columns:
-            self._columns[j] = self._encoded(columns)
+            self._columns[j] = self._encoded([j])
         return self._columns[j]
 
     def _encoded(self, columns: Sequence[int]) -> Column:

@@ -1,6 +1,7 @@
 """The wide table: LLMs by items with a key row, or its transpose with a key column."""
 
 import enum
+import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ _SUMMARY = re.compile(
 _DESCRIPTION = re.compile(
     r"(is|has|n|num)_.*|.*_(index|idx|id|count|length|len|type|level|year|flag)"
     r"|difficulty|level|year|grade|fold|split|round|turn|points|marks|weight|length|count|version"
-    r"|size|params|parameters|temperature|seed|shots|instruct|open_source|open_weights|index|idx|id"
+    r"|size|params|parameters|temperature|seed|shots|open_source|open_weights|index|idx|id"
     r"|flag|flagged|checked|verified|valid|reviewed|majority|majority_vote|consensus"
     r"|(.*_)?(confidence|conf|certainty|tokens|time|ms|seconds|latency|cost|prob|logprob|rank)"
 )
@@ -56,6 +57,12 @@ class Kind(enum.IntEnum):
     FRACTION = 5
     AMOUNT = 6
     TEXT = 7
+
+
+def is_description(title: str) -> bool:
+    return bool(
+        _DESCRIPTION.fullmatch(name := columns.simple(title)) or columns.FAILURE.search(name)
+    )
 
 
 def _kind(text: str) -> Kind:
@@ -192,18 +199,27 @@ class _Wide:
     def drop_named(self) -> int:
         """Totals, and columns whose names say what they are. Returns how many of the latter."""
         described = 0
-        for axis, names, places in ((0, self.llms, self.grid.rows), (1, self.ids, self.grid.kept)):
+        for axis in (0, 1):
+            names, places = (self.ids, self.grid.kept) if axis else (self.llms, self.grid.rows)
             simple = [columns.simple(re.sub("[%#]", "n ", names[k][:60])) for k in places]
-            total = np.array([bool(_SUMMARY.fullmatch(name)) for name in simple])
+            unkeyed = ~np.array([*map(cells.is_option, self.keys())]) if axis else True
+            total = np.array([bool(_SUMMARY.fullmatch(name)) for name in simple]) & unkeyed
             about = np.zeros(len(simple), bool)
-            if self.by_item != bool(axis):
-                about = np.array(
-                    [bool(_DESCRIPTION.fullmatch(n) or columns.FAILURE.search(n)) for n in simple]
-                )
-                about &= not axis or about.mean() <= 0.5 or len(about) < 8  # or items are so named
-            unkeyed = np.array([not cells.is_option(key) for key in self.keys()]) if axis else True
-            described += int((about & unkeyed).sum())
-            self.drop(axis, (total | about) & unkeyed, loud=False)
+            if self.by_item and not axis:
+                about = np.array([*map(is_description, simple)])
+            elif axis and not self.by_item:  # only before or after the items, which have any names
+                for order in (range(len(simple)), range(len(simple))[::-1]):
+                    edge = itertools.takewhile(
+                        lambda k, s=simple, t=total: t[k] or is_description(s[k]), order
+                    )
+                    about[list(edge)] = True
+                about &= ~total & unkeyed & (about.mean() < 1)
+            # One that could as well hold answers is not left out in silence.
+            kinds = (Kind.BIT, Kind.TRUTH) if axis else (Kind.LETTER,)
+            doubt = about & ~total & (self.grid.share(axis, *kinds) == 1)
+            described += int(about.sum())
+            self.drop(axis, doubt, loud=True)
+            self.drop(axis, (total | about)[~doubt], loud=False)
         return described
 
     def spelled(self) -> np.ndarray:

@@ -93,7 +93,7 @@ def test_large_numbers_beside_numbered_choices():
     [
         ({"Remarks": ["fine", None]}, ()),
         ({"rerun": ["yes", "no"]}, ()),
-        ({"is_chat": [1, 0], "Total": RIGHT.sum(1)}, ()),
+        ({"is_chat": [1, 0], "Total": RIGHT.sum(1)}, "'is_chat'"),
         ({"billions": [7, 70]}, "'billions'"),
         ({"share": RIGHT.mean(1).round(2)}, "'share'"),
     ],
@@ -135,3 +135,20 @@ def test_sets_of_columns_with_unknown_names():
 def test_ticks_without_crosses():
     frame = wide({}, **{"{}": lambda choice: np.where(right(choice), "✓", "")})
     read(frame, layout="item-rows", expect="Every verdict is right")
+
+
+def test_a_column_of_accuracies_is_not_one_llms_scores():
+    frame = wide({"key": KEY, "accuracy": 0.4}, **{"{}": lambda choice: choice})
+    assert_fleet(read(frame, tasks="all"))
+    frame = wide({"score": RIGHT.mean(0)}, **{"{}": right}).rename(columns={"id": "item"})
+    assert read(frame, tasks="all").correct.tolist() == RIGHT.tolist()
+    with pytest.raises(InputError, match="correct=score` or `--column correct=ash,elm"):
+        read(frame.assign(score=0.3), tasks="all")
+
+
+def test_llms_and_items_with_everyday_names():
+    frame = pd.DataFrame({"item": ["x", "y"], "base": [1, 0], "instruct": [1, 1]})
+    assert read(frame).models.tolist() == ["base", "instruct"]
+    names = ["add", "is_prime", "error_count", "sort"]
+    frame = pd.DataFrame([[1, 0, 1, 1], [0, 0, 1, 0]], pd.Index(["a", "b"], name="model"), names)
+    assert read(frame).items.tolist() == names
