@@ -110,7 +110,7 @@ def test_a_study_goes_on_from_its_parts(copied):
 def test_scores_are_compared(copied, capsys):
     assert main(["compare", "scores.csv", "--models", "llm-12", "llm-13"]) == 0
     theta = pd.read_csv("scores.csv").set_index("model")["theta"]
-    assert f"{abs(theta['llm-12'] - theta['llm-13']):.2f}" in capsys.readouterr().out
+    assert f"{abs(theta['llm-12'] - theta['llm-13']):.3f}" in capsys.readouterr().out
 
 
 def test_a_selection_names_its_questions():
