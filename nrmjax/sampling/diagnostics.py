@@ -12,7 +12,7 @@ from jaxtyping import Float
 from numpyro.diagnostics import effective_sample_size
 from scipy import special, stats
 
-Series = Float[np.ndarray, "chains draws variables"]
+ByChain = Float[np.ndarray, "chains draws variables"]
 PerVariable = Float[np.ndarray, "*variables"]
 
 MAX_THETA_R_HAT = 1.01
@@ -33,7 +33,7 @@ class Mixing(NamedTuple):
 
     @classmethod
     def of(
-        cls, thetas: Iterable[Series], others: Iterable[np.ndarray], item_r_hat: PerVariable
+        cls, thetas: Iterable[ByChain], others: Iterable[np.ndarray], item_r_hat: PerVariable
     ) -> "Mixing":
         """`thetas` are the raw and the adjusted draws, since either can hide the other's fault."""
         theta = np.concatenate(list(thetas), 2)
@@ -56,7 +56,7 @@ class Mixing(NamedTuple):
         )
 
 
-def r_hat(draws: Series) -> PerVariable:
+def r_hat(draws: ByChain) -> PerVariable:
     """The larger of the split R-hats of the ranks, and of the ranks of distances to the median."""
     found = []
     for part in np.array_split(draws, 1 + draws.size // _VALUES_AT_ONCE, axis=2):
@@ -74,16 +74,16 @@ def r_hat_from_moments(mean: np.ndarray, variance: np.ndarray, length: int) -> P
     return np.sqrt((length - 1) / length * (1 + ratio))
 
 
-def bulk_ess(draws: Series) -> PerVariable:
+def bulk_ess(draws: ByChain) -> PerVariable:
     return _ess(_normal_scores(_split(draws)))
 
 
-def tail_ess(draws: Series) -> PerVariable:
+def tail_ess(draws: ByChain) -> PerVariable:
     low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
     return np.minimum(_ess(_split(draws <= low)), _ess(_split(draws <= high)))
 
 
-def _ess(draws: Series) -> PerVariable:
+def _ess(draws: ByChain) -> PerVariable:
     size = draws.shape[0] * draws.shape[1]
     with np.errstate(all="ignore"):
         time = size / effective_sample_size(draws)
@@ -91,12 +91,12 @@ def _ess(draws: Series) -> PerVariable:
     return size / np.maximum(time, 1 / np.log10(size))
 
 
-def _split(draws: np.ndarray) -> Series:
+def _split(draws: np.ndarray) -> ByChain:
     half = draws.shape[1] // 2
     return np.concatenate([draws[:, :half], draws[:, -half:]], dtype=float)
 
 
-def _normal_scores(draws: Series) -> Series:
+def _normal_scores(draws: ByChain) -> ByChain:
     size = draws.shape[0] * draws.shape[1]
     ranks = stats.rankdata(draws.reshape(size, -1), axis=0).reshape(draws.shape)
     return special.ndtri((ranks - 3 / 8) / (size + 1 / 4))

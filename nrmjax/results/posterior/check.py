@@ -7,7 +7,7 @@ from jaxtyping import Float
 from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
 from nrmjax.models.observation import gather_cells
-from nrmjax.results.posterior.groups import Groups, drawn_models, item_labels
+from nrmjax.results.posterior.groups import Datasets, drawn_models, item_labels
 from nrmjax.results.posterior.pointwise import reading_and_weight, replicate, trials
 
 STATISTICS = ("key_share", "distractor_fit", "benchmark_spread", "closest_llm")
@@ -16,7 +16,7 @@ _MOST_CELLS = 100_000
 _MOST_PARTNERS = 500
 
 
-def predictive_check(groups: Groups, data: Responses, seed: int) -> pd.DataFrame:
+def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFrame:
     rule, weight = reading_and_weight(groups)
     _check_same(groups, data, rule.observed(data.choice))
     items = _spread(data.n_items, max(_MOST_CELLS // data.n_llms, 100))
@@ -73,7 +73,7 @@ def predictive_check(groups: Groups, data: Responses, seed: int) -> pd.DataFrame
     return table.dropna(ignore_index=True)
 
 
-def _check_same(groups: Groups, data: Responses, seen: np.ndarray) -> None:
+def _check_same(groups: Datasets, data: Responses, seen: np.ndarray) -> None:
     facts = groups["constant_data"]
     ours = {
         "llm": data.models,

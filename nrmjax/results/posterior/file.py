@@ -14,7 +14,7 @@ import xarray as xr
 
 from nrmjax.data.errors import InputError
 from nrmjax.data.files import PathLike, atomic
-from nrmjax.results.posterior.groups import FORMAT_VERSION, ITEM_DIMS, Groups, item_draws
+from nrmjax.results.posterior.groups import FORMAT_VERSION, ITEM_DIMS, Datasets, item_draws
 
 _NEEDED = {
     "posterior": ("theta",),
@@ -30,7 +30,7 @@ _NEEDED = {
 _FIX = "Give the result of `nrmjax.sample`, or the file that `nrmjax sample` wrote."
 
 
-def for_arviz(groups: Groups) -> Any:
+def for_arviz(groups: Datasets) -> Any:
     """What the installed ArviZ takes. From 1.0 that is xarray's own tree, which needs no ArviZ."""
     try:
         old = importlib.metadata.version("arviz").startswith("0.")
@@ -44,7 +44,7 @@ def for_arviz(groups: Groups) -> Any:
     return arviz.InferenceData(**groups)
 
 
-def groups_of(posterior: Any) -> Groups:
+def groups_of(posterior: Any) -> Datasets:
     if isinstance(posterior, xr.DataTree):
         return {name: node.to_dataset() for name, node in posterior.children.items()}
     if type(posterior).__name__ == "InferenceData":
@@ -66,7 +66,7 @@ def opened(path: Path) -> Iterator[xr.DataTree]:
         yield tree
 
 
-def read(source: Any) -> Groups:
+def read(source: Any) -> Datasets:
     """The groups that a summary needs: of a result of `sample`, a file, or the folder of one."""
     if not isinstance(source, str | os.PathLike):
         return _checked(groups_of(source))
@@ -93,7 +93,7 @@ def _from_version_1(facts: xr.Dataset) -> xr.Dataset:
     )
 
 
-def _checked(groups: Groups) -> Groups:
+def _checked(groups: Datasets) -> Datasets:
     attrs = groups["posterior"].attrs if "posterior" in groups else {}
     version = attrs.get("format_version")
     if not isinstance(version, int | np.integer) or version < 1:

@@ -22,7 +22,7 @@ from nrmjax.sampling.chains import Sampler
 from nrmjax.sampling.trace import named_items
 
 FORMAT_VERSION = 2
-Groups = dict[str, xr.Dataset]
+Datasets = dict[str, xr.Dataset]
 
 LLM_DIMS = {
     "theta": ("llm",),
@@ -96,7 +96,7 @@ def reported_theta(fit: Fit, raw: Theta) -> Theta:
     return adjusted(raw, fit.theta, fit.theta_covariance, share)
 
 
-def build_groups(fit: Fit, sampled: Sampled) -> Groups:
+def build_groups(fit: Fit, sampled: Sampled) -> Datasets:
     assert isinstance(fit.model, LLMNRM) and fit.prior is not None
     data, raw, items = fit.responses, sampled.llms["theta"], sampled.items
     coords = {
@@ -158,21 +158,21 @@ def item_labels(data: Responses) -> np.ndarray:
     return np.array([f"{b} › {i}" for b, i in zip(data.benchmark, data.items, strict=True)])
 
 
-def settings_of(groups: Groups) -> dict[str, Any]:
+def settings_of(groups: Datasets) -> dict[str, Any]:
     return json.loads(groups["posterior"].attrs["settings"])
 
 
-def raw_theta(groups: Groups) -> Theta:
+def raw_theta(groups: Datasets) -> Theta:
     """The draws of θ as the sampler made them, which go with those of the other parameters."""
     return groups.get("raw_posterior", groups["posterior"])["theta"].to_numpy()
 
 
-def item_draws(groups: Groups) -> xr.Dataset:
+def item_draws(groups: Datasets) -> xr.Dataset:
     return groups.get("item_posterior", groups["posterior"])
 
 
 def drawn_models(
-    groups: Groups, data: Responses, per_chain: int, items: Any = slice(None)
+    groups: Datasets, data: Responses, per_chain: int, items: Any = slice(None)
 ) -> tuple[np.ndarray, Iterator[LLMNRM]]:
     """At most `per_chain` evenly spaced draws, and the model at each of them, chain by chain."""
     posterior, bank = groups["posterior"], item_draws(groups)

@@ -10,7 +10,7 @@ from nrmjax.results.fit import Fit
 from nrmjax.results.posterior.groups import (
     ITEM_DIMS,
     LLM_DIMS,
-    Groups,
+    Datasets,
     Sampled,
     build_groups,
     with_posterior,
@@ -19,7 +19,7 @@ from nrmjax.sampling.model import RAW_SITES
 from nrmjax.sampling.trace import Moments, item_summary
 
 
-def mcmc_groups(mcmc: Any, fit: Any) -> Groups:
+def mcmc_groups(mcmc: Any, fit: Any) -> Datasets:
     """The user's own sites join `posterior`, and so the verdict."""
     if not (isinstance(mcmc, MCMC) and isinstance(fit, Fit)):
         raise InputError(

@@ -23,10 +23,10 @@ from nrmjax.models.observation import (
     gather_cells,
     observe,
 )
-from nrmjax.results.posterior.groups import Groups, drawn_models, settings_of
+from nrmjax.results.posterior.groups import Datasets, drawn_models, settings_of
 
 
-def reading_and_weight(groups: Groups) -> tuple[ObservationRule, float]:
+def reading_and_weight(groups: Datasets) -> tuple[ObservationRule, float]:
     settings = settings_of(groups)
     rule = ObservationRule(settings["unparsed"], settings["censored"])
     return rule, settings["prior"]["probability_weight"]
@@ -49,14 +49,14 @@ def replicate(
 
 
 def pointwise_groups(
-    groups: Groups,
+    groups: Datasets,
     data: Responses,
     per_chain: int,
     tick: Tick,
     *,
     log_likelihood: bool,
     predictive: bool,
-) -> Groups:
+) -> Datasets:
     rule, weight = reading_and_weight(groups)
     seen, cells, design = (
         rule.observed(data.choice),

@@ -11,7 +11,7 @@ from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.results.fit import Fit
 from nrmjax.results.posterior import file as posterior_file
 from nrmjax.results.posterior.check import predictive_check
-from nrmjax.results.posterior.groups import Groups, item_draws, raw_theta
+from nrmjax.results.posterior.groups import Datasets, item_draws, raw_theta
 from nrmjax.results.posterior.mcmc import mcmc_groups
 from nrmjax.results.posterior.verdict import item_r_hats, judge
 from nrmjax.results.ranks import rank_intervals, ranks
@@ -31,7 +31,7 @@ class PosteriorSummary:
         verdict: The checks in plain words, with what to do next.
     """
 
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: Datasets) -> None:
         self._groups = groups
         self.converged, self.verdict, _ = judge(groups)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nrmjax.data.errors import some
-from nrmjax.results.posterior.groups import ITEM_DIMS, Groups, raw_theta, settings_of
+from nrmjax.results.posterior.groups import ITEM_DIMS, Datasets, raw_theta, settings_of
 from nrmjax.sampling import diagnostics as limits
 from nrmjax.sampling.diagnostics import Mixing
 from nrmjax.sampling.trace import in_use
@@ -40,13 +40,13 @@ class Convergence(NamedTuple):
     caution: str  # the part of the text that holds even if the chains converged; or empty
 
 
-def item_r_hats(groups: Groups) -> np.ndarray:
+def item_r_hats(groups: Datasets) -> np.ndarray:
     """Split R-hat as an item table."""
     summary = groups["item_summary"].sel(statistic="r_hat")
     return np.column_stack([summary[name] for name in ITEM_DIMS])
 
 
-def judge(groups: Groups) -> Convergence:
+def judge(groups: Datasets) -> Convergence:
     posterior, stats, settings = groups["posterior"], groups["sample_stats"], settings_of(groups)
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     others = [x.to_numpy() for name, x in posterior.items() if name not in ("theta", *ITEM_DIMS)]
@@ -104,7 +104,7 @@ def judge(groups: Groups) -> Convergence:
     return Convergence(not problems, "\n".join(lines), caution)
 
 
-def _caution(groups: Groups) -> str:
+def _caution(groups: Datasets) -> str:
     if "raw_posterior" not in groups:
         return _UNADJUSTED
     facts = groups["constant_data"]
