@@ -73,7 +73,7 @@ def item_draws(
     """Evenly spaced draws of the slopes and the intercepts."""
     from nrmjax.results.posterior.groups import item_draws, item_labels
 
-    data, groups = fit.responses, posterior._groups
+    data, groups = fit.responses, posterior.datasets
     draws, keys = item_draws(groups), groups["constant_data"]["key"]
     same = np.array_equal(draws["item"], item_labels(data))
     if not (same and np.array_equal(keys, data.key)):

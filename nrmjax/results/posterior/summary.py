@@ -32,13 +32,13 @@ class PosteriorSummary:
     """
 
     def __init__(self, groups: Datasets) -> None:
-        self._groups = groups
+        self.datasets = groups
         self.converged, self.verdict, _ = judge(groups)
 
     @property
     def draws(self) -> Any:
         """The named draws, as ArviZ's functions take them, without any pointwise terms."""
-        return posterior_file.for_arviz(self._groups)
+        return posterior_file.for_arviz(self.datasets)
 
     def leaderboard(self) -> pd.DataFrame:
         """One row per LLM, best first, with the columns of `Fit.leaderboard` and two more.
@@ -48,17 +48,17 @@ class PosteriorSummary:
         and `ess` are those of θ: the worse of the raw draws' and the adjusted ones'.
         """
         self._remind()
-        posterior, facts = self._groups["posterior"], self._groups["constant_data"]
+        posterior, facts = self.datasets["posterior"], self.datasets["constant_data"]
         chains = posterior["theta"].to_numpy().astype(float)
         theta = chains.reshape(-1, chains.shape[2])
-        raw, disputed = raw_theta(self._groups), facts["disputed"].to_numpy()
+        raw, disputed = raw_theta(self.datasets), facts["disputed"].to_numpy()
         best, worst = rank_intervals(theta.mean(0), np.cov(theta.T), disputed)
         low, high = np.quantile(theta, _ENDS, axis=0)
         sharpness = 1.0
         if "sharpness" in posterior:
             sharpness = posterior["sharpness"].to_numpy().mean((0, 1), dtype=float)
         general = [] if self.converged else [NOT_CONVERGED]
-        general += [] if "raw_posterior" in self._groups else [NOT_ADJUSTED]
+        general += [] if "raw_posterior" in self.datasets else [NOT_ADJUSTED]
         table = pd.DataFrame(
             {
                 "model": facts["llm"].to_numpy(),
@@ -84,7 +84,7 @@ class PosteriorSummary:
     def beats(self) -> pd.DataFrame:
         """The probability that the row's LLM has a higher θ than the column's: `.loc[a, b]`."""
         self._remind()
-        draws = self._groups["posterior"]["theta"]
+        draws = self.datasets["posterior"]["theta"]
         theta = draws.to_numpy().reshape(-1, draws.sizes["llm"])
         order = np.argsort(-theta.mean(0, dtype=float), kind="stable")
         theta, names = theta[:, order], draws["llm"].to_numpy()[order]
@@ -98,8 +98,8 @@ class PosteriorSummary:
         `Fit.items`; each has an interval in `…_low` and `…_high`. `r_hat` is the item's worst.
         """
         self._remind()
-        facts, draws = self._groups["constant_data"], item_draws(self._groups)
-        means, n_options = self._groups["item_summary"].sel(statistic="mean"), facts["n_options"]
+        facts, draws = self.datasets["constant_data"], item_draws(self.datasets)
+        means, n_options = self.datasets["item_summary"].sel(statistic="mean"), facts["n_options"]
         columns: dict[str, Any] = {
             "item": facts["item_id"].to_numpy(),
             "benchmark": facts["benchmark"].to_numpy(),
@@ -118,7 +118,7 @@ class PosteriorSummary:
             for k in range(draws.sizes["option"]):
                 add(f"{prefix}_{LETTERS[k]}", name, k < n_options, option=k)
         used = in_use(n_options.to_numpy())
-        columns["r_hat"] = np.where(used, item_r_hats(self._groups), 0).max(1)
+        columns["r_hat"] = np.where(used, item_r_hats(self.datasets), 0).max(1)
         if not self.converged:
             columns["flags"] = NOT_CONVERGED
         return pd.DataFrame(columns)
@@ -137,7 +137,7 @@ class PosteriorSummary:
                 f"Expected the Responses that were sampled, not {type(data).__name__}."
             )
         self._remind()
-        return predictive_check(self._groups, data, seed)
+        return predictive_check(self.datasets, data, seed)
 
     def _remind(self) -> None:
         if not self.converged:
