@@ -1,6 +1,6 @@
-"""What does the report cost to write and to open? docs/report.md has the results.
+"""What does the report cost to write and to open? docs/evidence/report.md has the results.
 
-python -m benchmarks.report [cost] [many_llms] [picture]
+python -m benchmarks.report [cost] [many_benchmarks] [many_llms] [picture]
 """
 
 import contextlib
@@ -16,10 +16,11 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import nrmjax
-from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, load, row
+from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, load, row, run_parts
 
-_CROP = """#measurement, #benchmarks, #about, .pager, #llm-table tr:nth-child(n+15),
-#item-table tr:nth-child(n+9) { display: none }"""
+_CROP = """#measurement, #benchmarks, #items, #about, #terms, footer, #pair-note,
+#llm-table > .pager, #pair-table .pager, #profile dl > :nth-child(n+4),
+#llm-table tr:nth-child(n+17), #pair-table tr:nth-child(n+6) { display: none }"""
 
 
 @contextlib.contextmanager
@@ -60,7 +61,7 @@ def measure(**how):
             }
         header("Size", "Writing, wall", "CPU", "Memory", "File", "Opening, wall", "CPU")
         sizes = f"{peak / 1e6:.0f} MB", f"{path.stat().st_size / 1e6:.1f} MB"
-        shape = f"{data.n_llms:,} × {data.n_items:,}"
+        shape = f"{data.n_llms:,} × {data.n_items:,}, {how['n_benchmarks']} benchmarks"
         row(
             shape,
             f"{wall:.1f} s",
@@ -75,22 +76,29 @@ def cost():
     measure(**PAPER_SIZE, n_options=PAPER_OPTIONS, n_benchmarks=14)
 
 
+def many_benchmarks():
+    measure(**PAPER_SIZE, n_options=PAPER_OPTIONS, n_benchmarks=57)
+
+
 def many_llms():
     measure(n_llms=5000, n_items=3000, kind="choice", model="no-gate", n_benchmarks=6)
 
 
 def picture():
-    """docs/report.png: the top of the report on farel, and the top of its item explorer."""
+    """docs/report.png: the top of the report on farel, and of a comparison."""
     from PIL import Image
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
-        nrmjax.write_report(nrmjax.fit(load("farel")), path)
+        nrmjax.write_report(nrmjax.fit(load("farel")), path, title="78 LLMs on FaRel-Bench")
         with browser_page(viewport={"width": 1200, "height": 2000}) as page:
             page.goto(path.as_uri())
             page.locator("#llm-table tbody tr").nth(7).click()
+            page.select_option("#pair-b", index=15)
+            page.evaluate("scrollTo(0, 0); document.activeElement.blur()")
+            page.mouse.move(0, 0)
             page.add_style_tag(content=_CROP)
-            bottom = page.locator("#items").bounding_box()
+            bottom = page.locator("#compare").bounding_box()
             clip = {"x": 0, "y": 0, "width": 1200, "height": bottom["y"] + bottom["height"] + 20}
             image = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
     target = Path(__file__).resolve().parents[1] / "docs" / "report.png"
@@ -98,6 +106,5 @@ def picture():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (cost, many_llms, picture)}
-    for part in sys.argv[1:] or ["cost"]:
-        parts[part]()
+    sys.argv[1:] = sys.argv[1:] or ["cost"]
+    run_parts(cost, many_benchmarks, many_llms, picture)

@@ -7,8 +7,8 @@ from jaxtyping import Float
 from nrmjax.analysis import thresholds as limit
 from nrmjax.analysis.breakdown import Breakdown, breakdown
 from nrmjax.analysis.survey import Survey, check_fit, survey
-from nrmjax.analysis.votes import optionless
 from nrmjax.data.responses import LETTERS
+from nrmjax.data.scored import optionless
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.results.fit import NOT_CONVERGED, Fit
 

@@ -11,7 +11,6 @@ from nrmjax.models.observation import ObservationRule
 
 _BLOCK_ENTRIES = 2**19
 _MAX_GROUPS, _GROUP_SIZE = 7, 5
-_KEYS_BY_CHANCE = 10  # so many real items in a row may all be keyed A
 
 
 class Votes(NamedTuple):
@@ -97,14 +96,6 @@ def spread_of(
     """The weighted mean and standard deviation."""
     mean = np.average(values, weights=weight)
     return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=weight)))
-
-
-def optionless(data: Responses) -> Bool[np.ndarray, " items"]:
-    """Scored items, and benchmarks stored as they are: choices of two, the key always first."""
-    group = np.unique(data.benchmark, return_inverse=True)[1]
-    other = (data.n_options != 2) | (data.key != 0) | data.has_probs.any(0)
-    bare = (np.bincount(group, other) == 0) & (np.bincount(group) > _KEYS_BY_CHANCE)
-    return data.scored | bare[group]
 
 
 def item_blocks(

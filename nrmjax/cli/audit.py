@@ -92,16 +92,20 @@ def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
 
 def _print_summary(found: "Audit") -> None:
     table = found.table
-    faults = {each.flag: len(each.reasons) for each in found.findings if each.fault}
-    console.table(
-        {
-            "flag": list(faults),
-            "items": [f"{n:,}" for n in faults.values()],
-            "share": [f"{n / len(table):.1%}" for n in faults.values()],
-        },
-        left=("flag",),
-    )
-    console.say("\nThe file's other flags describe an item, and are at most weak signs of a fault.")
+    faults = {flag: len(reasons) for flag, fault, reasons in found.findings if fault and reasons}
+    if faults:
+        console.table(
+            {
+                "flag": list(faults),
+                "items": [f"{n:,}" for n in faults.values()],
+                "share": [f"{n / len(table):.1%}" for n in faults.values()],
+            },
+            left=("flag",),
+        )
+    else:
+        console.say("No item is flagged as faulty.")
+    if lesser := sum(len(reasons) for _, fault, reasons in found.findings if not fault):
+        console.say(f"\nThe file also has {lesser:,} lesser flags: at most weak signs of a fault.")
     if found.caution:
         console.say(f"\n{found.caution}")
     if not (keyed := found.evidence.keyed).all():

@@ -62,11 +62,16 @@ def paired_differences(
     clusters: Int[np.ndarray, " items"],
 ) -> Differences:
     """The figures above for every pair of LLMs, each on the items that both have `seen`."""
-    weight, credit = seen.astype(float), np.where(seen, credit, 0).astype(float)
-    count, total, squares = weight @ weight.T, credit @ weight.T, credit**2 @ weight.T
+    credit = np.where(seen, credit, 0)
+    # Sums of zeros and ones are exact in single precision, which is twice as quick.
+    kind = np.float32 if (binary := np.array_equal(credit, credit > 0)) else np.float64
+    weight, credit = seen.astype(kind), credit.astype(kind, copy=False)
+    pairs = (weight, weight), (credit, weight), (credit, credit)
+    count, total, products = ((x @ y.T).astype(float) for x, y in pairs)
+    squares = total if binary else credit**2 @ weight.T
     n = np.where(count > 0, count, np.nan)
     difference = (total - total.T) / n
-    spread = np.maximum(squares + squares.T - 2 * credit @ credit.T - n * difference**2, 0)
+    spread = np.maximum(squares + squares.T - 2 * products - n * difference**2, 0)
     effective = n / _design_effect(credit, weight, clusters, difference, spread, n)
     se = np.sqrt((spread / n + 2 / effective) / effective)
     return Differences(difference, se, count.astype(int), effective)

@@ -6,9 +6,10 @@ import numpy as np
 
 from nrmjax.analysis.measurement import ability_grid, information_curve, nominal_model
 from nrmjax.analysis.survey import check_fit
-from nrmjax.analysis.votes import GroupVotes, optionless
+from nrmjax.analysis.votes import GroupVotes
 from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import LETTERS, Responses
+from nrmjax.data.scored import optionless
 from nrmjax.models.equations import option_curves
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.report import axes as common

@@ -32,11 +32,14 @@ def pair_content(fit: Fit, order: Int[np.ndarray, " llms"], *, public: bool) -> 
     room = (MAX_ROWS - math.comb(whole, 2)) / max(len(parts) - 1, 1)
     by_part = min(whole, int(0.5 + math.sqrt(0.25 + 2 * room)))
     credit, seen = (x[order[:whole]] for x in marks(data, fit.observation_rule.unparsed))
+    credit *= seen
     clusters, tables = data.clusters, []
     for part in parts:
-        cells = np.s_[: whole if part.kind == "overall" else by_part, part.items]
-        found = paired_differences(credit[cells], seen[cells], clusters[part.items])
-        total = (credit[cells] * seen[cells]) @ seen[cells].T.astype(np.float32)
+        earned, counted = (
+            x if part.kind == "overall" else x[:by_part].take(part.items, 1) for x in (credit, seen)
+        )
+        found = paired_differences(earned, counted, clusters[part.items])
+        total = earned @ counted.T.astype(np.float32)
         columns = {"a": total, "b": total.T, "n": found.count, "se": found.se}
         tables.append({name: _triangle(values) for name, values in columns.items()})
         tables[-1] |= {"name": part.name, "kind": part.kind}

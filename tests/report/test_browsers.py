@@ -110,6 +110,8 @@ def test_a_link_opens_at_its_llm_on_a_phone(browser, large_page, large_fit):
     browser.open(large_page, f"#leaderboard?llm={name}", 390)
     assert browser.js(element(".chosen button") + ".textContent") == name
     assert in_view(browser, ".chosen") and in_view(browser, "#profile h3")
+    browser.click(".chosen button")
+    assert in_view(browser, ".chosen :focus") and not browser.js(element(".opened"))
 
 
 def test_back_restores_a_menu_with_its_filter(browser, large_page):

@@ -89,8 +89,8 @@ def _telling(seen: Evidence, i: int) -> bool:
         if len(np.unique(values[(values > 0.001) & (values < 0.5)])) >= limit.DUPLICATE_VALUES:
             return True
     picked = np.flatnonzero(data.choice[:, i] >= 0)
-    item = (x[[i]] for x in (curves.slopes, curves.intercepts, data.n_options))
-    probs = option_curves(*item, seen.theta[picked])[:, 0]
+    a, c, width = (x[[i]] for x in (curves.slopes, curves.intercepts, data.n_options))
+    probs = option_curves(a, c, width, seen.theta[picked])[:, 0]
     chosen = data.choice[picked, i]
     # Agreeing on the commonest answer is weak evidence, however many do.
     rare = chosen != np.bincount(chosen, minlength=1).argmax()

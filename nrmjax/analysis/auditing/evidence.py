@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nrmjax.analysis.auditing.miskeys import BlindCurves, blind_curves
-from nrmjax.analysis.votes import GroupVotes, ability_groups, cast_votes, item_blocks, optionless
+from nrmjax.analysis.votes import GroupVotes, ability_groups, cast_votes, item_blocks
 from nrmjax.data.responses import Responses
+from nrmjax.data.scored import optionless
 from nrmjax.models.equations import option_curves
 from nrmjax.models.observation import ObservationRule
 

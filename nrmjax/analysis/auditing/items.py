@@ -67,7 +67,7 @@ def audit(fit: Fit, data: Responses | None = None) -> pd.DataFrame:
     a strong LLM prefers the suggestion; below, the suggestion means little. `flags` names what
     looks wrong and `reason` says why. `decision` is empty, for you to fill in and give to
     `correct`. Scored items have no key, suggestion or score. A warning says if the fleet is too
-    weak for the bank. See docs/audit.md for what a flag is worth.
+    weak for the bank. See docs/evidence/audit.md for what a flag is worth.
 
     Args:
         fit: Supplies the LLMs' abilities.

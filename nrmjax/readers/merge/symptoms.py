@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from nrmjax.data.errors import some
 from nrmjax.data.responses import LETTERS, MISSING, UNPARSED, Responses
+from nrmjax.data.scored import optionless
 from nrmjax.readers.account import Account, listing
 from nrmjax.readers.record import Run
 
@@ -70,9 +71,7 @@ def _below_chance(
     Within one file, a benchmark is judged by the whole fleet: weak LLMs do fall for traps.
     """
     guess, bar = 1 / data.n_options, math.log(data.n_llms * (len(names) + 1) / _FALSE_ALARMS)
-    # Archives that lack `scored` hold right and wrong as two options, with every key the first.
-    keyed = np.bincount(benchmark, (data.n_options > 2) | (data.key > 0))[benchmark] > 0
-    judged = data.answered & keyed & ~data.scored
+    judged = data.answered & ~optionless(data)
     fleet = np.bincount(benchmark, (judged & data.correct).sum(0) - judged.sum(0) * guess) < 0
     for model, choice, used in zip(data.models.tolist(), data.choice, judged, strict=True):
         weights = (used & (choice == data.key), used, used * guess)

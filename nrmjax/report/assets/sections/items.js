@@ -36,7 +36,7 @@ function itemTable() {
   return new Table(byId("item-table"), {
     name: "items", section: "items", label: "Items", size: 12, printed: 50, sorted: DATA.n_keyed ? 2 : 1,
     records: itemRecord, detail: byId("item"),
-    pick: (i, run) => go("items", i === null ? NO_ITEM : itemAddress(i), run),
+    pick: (i, run) => go("items", itemAddress(i), run),
     columns: [
       { title: "Item", kind: "text name", value: (i) => ITEMS.name[i], rising: true,
         cell: (i) => [h("button", {}, ITEMS.name[i]), h("div", {}, several && h("span", { class: "from" }, benchmarkOf(i)), flagTags(i))] },

@@ -137,12 +137,13 @@ class Table {
     if (above) above.after(h("tr", { class: "opened" }, h("td", { colspan: this.columns.length }, this.detail)));
   }
 
-  // A panel that closes above the row would carry it off the screen, so the page scrolls with it.
+  // A second tap closes the panel. One that closes above the row would carry the row off the
+  // screen, so the page scrolls with it.
   tap(row, run = null) {
     const line = this.lineOf(row), top = line.getBoundingClientRect().top;
     const closing = isNarrow() && this.open && row === this.chosen;
-    this.pick(closing ? null : row, run);
-    if (!line.isConnected) return;
+    this.pick(row, run);
+    this.select(row, !closing);
     scrollBy(0, line.getBoundingClientRect().top - top);
     line.querySelector("button").focus({ preventScroll: true });
     line.scrollIntoView({ block: "nearest" });
