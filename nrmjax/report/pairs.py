@@ -67,14 +67,18 @@ def _theta(fit: Fit, order: np.ndarray, ahead: np.ndarray) -> dict[str, Any]:
     """The errors of differences in θ; and bits for every pair, however many there are."""
     if fit.theta_covariance is None:
         return {"theta_se": None, "tied": None, "disputed": None}
-    theta, ranked = fit.theta[order], np.ix_(order, order)
-    variance, shared = np.diag(fit.theta_covariance)[order], fit.theta_covariance[ranked]
-    error = np.sqrt(np.maximum(_triangle(variance[:, None] + variance - 2 * shared), 0))
-    tied = _triangle(theta - theta[:, None]) <= Z95 * error + _ROUNDING
-    disputed = _triangle(fit.disputed[ranked])
+    theta, covariance = fit.theta, fit.theta_covariance
+    variance, errors, ties, disputes = np.diag(covariance), [], [], []
+    for place, j in enumerate(order):  # a row at a time, as there may be thousands of LLMs
+        above = order[:place]
+        error = np.sqrt(np.maximum(variance[j] + variance[above] - 2 * covariance[j, above], 0))
+        errors += [error] if place < MAX_LLMS else []
+        ties.append(theta[above] - theta[j] <= Z95 * error + _ROUNDING)
+        disputes.append(fit.disputed[j, above])
+    tied, disputed = np.concatenate(ties), np.concatenate(disputes)
     disputed[: len(ahead)] |= ~tied[: len(ahead)] & (ahead == 2)
     return {
-        "theta_se": error[: len(ahead)],
+        "theta_se": np.concatenate(errors),
         "tied": np.packbits(tied, bitorder="little"),
         "disputed": np.packbits(disputed, bitorder="little"),
     }
