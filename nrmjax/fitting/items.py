@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from nrmjax.engine import derivatives
 from nrmjax.engine.compiling import Kernel, stored, sum_over_llms
@@ -18,8 +18,9 @@ from nrmjax.models.prior import ItemPrior
 _MAX_STEPS = 40
 _LONGEST_STEP = 2.0
 # An item is solved when Newton expects to gain less than this; its last step is then taken on
-# trust, and leaves an error of about the square of it.
-_SOLVED = 1e-3
+# trust, and leaves an error of about the square of it. The more answers an item has, the closer its
+# loss is to a parabola, so a share of that loss is allowed too.
+_SOLVED = 1e-3, 3e-5
 
 
 def invert(blocks: Blocks) -> tuple[Blocks, Float[Array, " items"]]:
@@ -58,7 +59,12 @@ class _Search(NamedTuple):
     loss: Float[Array, " items"]
     step: Items
     gain: Float[Array, " items"]  # what the step is expected to save
+    variance: Items
     count: Any
+
+    @property
+    def solved(self) -> Bool[Array, " items"]:
+        return self.gain < _SOLVED[0] + _SOLVED[1] * self.loss
 
 
 @Kernel
@@ -69,7 +75,7 @@ def chunk_solve(
     blocks: Block,
     items: Array,
     prior: ItemPrior,
-) -> tuple[Array, tuple[Array, Array]]:
+) -> tuple[Array, tuple[Array, Array, Array]]:
     """Solve a chunk's items, starting from `items`."""
 
     def one(block: Block, items: Items) -> tuple[Any, Any]:
@@ -86,7 +92,8 @@ def chunk_solve(
             loss = penalised(t, trial)
             gradient = derivatives.item_gradient(view, t, trial) + precision * (trial - mean)
             gradient = stored(gradient).reshape(-1, loss.size)
-            step = -(item_covariance(view, t, trial, precision) * gradient[None]).sum(1)
+            covariance = item_covariance(view, t, trial, precision)
+            step = -(covariance * gradient[None]).sum(1)
             step = step / jnp.maximum(1, jnp.abs(step).max(0) / _LONGEST_STEP)[None]
             gain = -0.5 * (step * gradient).sum(0)
             better = loss <= best.loss * (1 + 2e-6) + 1e-5
@@ -95,19 +102,21 @@ def chunk_solve(
                 jnp.where(better, loss, best.loss),
                 jnp.where(better[None, None], step.reshape(trial.shape), 0.3 * best.step),
                 jnp.where(better, gain, 0.3 * best.gain),
+                jnp.diagonal(covariance).T.reshape(trial.shape),
                 best.count + 1,
             )
 
         def unsolved(best: _Search) -> Array:
-            return (best.gain.max() > _SOLVED) & (best.count < _MAX_STEPS)
+            return ~best.solved.all() & (best.count < _MAX_STEPS)
 
         never = jnp.full(items.shape[-1], jnp.inf)
-        best = jax.lax.while_loop(unsolved, advance, _Search(items, never, 0 * items, never, 0))
-        solved = best.gain <= _SOLVED
-        items = best.items + jnp.where(solved[None, None], best.step, 0)
+        best = jax.lax.while_loop(
+            unsolved, advance, _Search(items, never, 0 * items, never, 0 * items, 0)
+        )
+        items = best.items + jnp.where(best.solved[None, None], best.step, 0)
         t = terms(view, llms, items)
         for_llms = derivatives.llm_gradient(view, t, lambda x: x.sum(1))
-        return for_llms, (penalised(t, items), items)
+        return for_llms, (penalised(t, items), items, best.variance)
 
     return over_blocks(one, count, blocks, items)
 
@@ -118,6 +127,7 @@ class Solved(NamedTuple):
     loss: float
     gradient: Float[np.ndarray, "rows llms"]
     items: list[Array]
+    item_variance: list[Array]
 
 
 def solve_items(
@@ -127,9 +137,10 @@ def solve_items(
     llms: Float[np.ndarray, "rows llms"],
     items: list[Array],
 ) -> Solved:
-    loss, gradient, best = 0.0, np.zeros(llms.shape), []
+    loss, gradient, best, variance = 0.0, np.zeros(llms.shape), [], []
     for chunk, used, (summed, each) in sweep(chunk_solve, layout, rows, llms, items, prior):
         loss += total_loss(chunk, each[0])
         chunk.add(gradient, [used], summed)
         best.append(each[1])
-    return Solved(loss, gradient, best)
+        variance.append(each[2])
+    return Solved(loss, gradient, best, variance)

@@ -61,7 +61,8 @@ class State(NamedTuple):
 class Newton:
     """Steps until it would move no θ, and gain no more, than `tolerance` standard errors.
 
-    With `confirm`, the last test must use curvature measured at the minimum itself.
+    With `confirm`, the last test must use curvature measured at the minimum itself. Without,
+    the gain is in the objective's own units, so that losses can be compared.
     """
 
     problem: Problem
@@ -78,9 +79,10 @@ class Newton:
     def step(self, state: State) -> State:
         """Stop, measure the curvature again, or try one move."""
         gradient, move = state.point.gradient, _direction(state)
-        # A relative's weight must not loosen its own tolerance.
-        error = np.sqrt(state.inverse.theta_variance() * self.problem.penalty.weight)
-        left = max(_length(x, gradient, error) for x in (state.inverse(gradient), move))
+        error, widening = self.problem.rough_errors(state.inverse)
+        widening = widening if self.confirm else 1
+        steps = state.inverse(gradient), move
+        left = max(_length(step, gradient / widening**2, error) for step in steps)
         settled, stale = left <= self.tolerance, state.travelled >= 1
         if settled and not (stale and self.confirm):
             return state._replace(stop=Stop.CONVERGED)

@@ -6,12 +6,13 @@ import numpy as np
 from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.fitting.schur import Curvature
 from nrmjax.models.fleet.facts import Fleet
 from nrmjax.models.fleet.relatives import SLOPE_SD
 from nrmjax.models.fleet.sample import even_sample
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
+
+Items = Float[np.ndarray, "2 options items"]
 
 _PILOT_CELLS = 100_000
 _PILOT_ITEMS = 600
@@ -44,10 +45,10 @@ def prior_mean(prior: Prior, data: Responses) -> Float[np.ndarray, "2 options it
 
 
 def decided(
-    prior: Prior, data: Responses, index: np.ndarray, curvature: Curvature
+    prior: Prior, data: Responses, index: np.ndarray, item_variance: Items
 ) -> Float[np.ndarray, "2 options sample"]:
     """How far the data, and not the prior, decide each item parameter: from 0 to 1."""
-    variance = curvature.item_variance[..., index]
+    variance = item_variance[..., index]
     exists = np.arange(variance.shape[1])[:, None] < data.n_options[index]
     return exists * (1 - variance * prior.for_items().precision)
 
@@ -56,14 +57,15 @@ def refine_prior(
     prior: Prior,
     data: Responses,
     index: np.ndarray,
-    items: Float[np.ndarray, "2 options items"],
-    curvature: Curvature,
+    items: Items,
+    item_variance: Items,
+    dispersion: Float[np.ndarray, " 3"],
 ) -> Prior:
     """One round of empirical Bayes, under the Laplace approximation to each item's posterior."""
     width, sd = items.shape[1], prior.for_items().sd
     exists = np.arange(width)[:, None] < data.n_options[index]
     offset = (items - prior_mean(prior, data))[..., index]
-    free = decided(prior, data, index, curvature)
+    free = decided(prior, data, index, item_variance)
     total = np.maximum(free.sum((1, 2)), 0)
     sd = np.sqrt(((offset**2).sum((1, 2)) + _DOUBT * sd**2) / (total + _DOUBT))
     sd[0] *= (sd[0] / prior.slope_sd) ** _OVERSHOOT
@@ -73,7 +75,7 @@ def refine_prior(
     position = old + (offset[1] @ placed - _DOUBT * old) / votes
 
     # A vector of n draws strays from p by Σ p (1 − p) / n in squared distance. Solve for n.
-    weight, (misfit, spread, freedom) = prior.probability_weight, curvature.dispersion
+    weight, (misfit, spread, freedom) = prior.probability_weight, dispersion
     if freedom > 0:
         weight = spread / max(misfit, 1e-12) * max(1 - total.sum() / freedom, 0.1)
     return dataclasses.replace(

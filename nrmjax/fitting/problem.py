@@ -29,6 +29,7 @@ class Point(NamedTuple):
     loss: float
     gradient: Vector
     diagonal: Matrix
+    item_variance: list[Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Problem:
     """Minus `log_posterior`, profiled over the items.
 
     `compiled_rows` may go on past `penalty.rows`. The further rows are then a gate held shut, so
-    that one compilation serves the fit before and after it opens.
+    that one compilation serves the fit before and after it opens. If there is a `sample` of the
+    items, the curvature is measured on that.
     """
 
     layout: Layout
@@ -44,6 +46,7 @@ class Problem:
     prior: Prior
     compiled_rows: Rows
     patterns: np.ndarray | None
+    sample: Layout | None = None
 
     def lifted(self, llms: Matrix) -> Matrix:
         shut = np.zeros((self.compiled_rows.n_rows - len(llms), llms.shape[1]))
@@ -57,14 +60,16 @@ class Problem:
         )
         gradient, diagonal = self.penalty.project(llms, solved.gradient[: len(llms)])
         loss, vector = solved.loss + self.penalty(llms), to_vector(self.penalty.rows, gradient)
-        return Point(llms, solved.items, loss, vector, diagonal)
+        return Point(llms, solved.items, loss, vector, diagonal, solved.item_variance)
 
     def curvature(self, point: Point) -> Curvature:
         rows, llms = self.compiled_rows, self.lifted(point.llms)
         basis = choose_basis(rows, llms, self.patterns)
-        found = measure_curvature(
-            self.layout, rows, self.prior.for_items(), llms, point.items, basis
-        )
+        layout, items = self.sample or self.layout, point.items
+        if self.sample:
+            items = layout.scatter(self.layout.gather(items))
+        found = measure_curvature(layout, rows, self.prior.for_items(), llms, items, basis)
+        found = found.scaled(self.layout.index.size / layout.index.size)
         n = len(point.llms)
         kept = np.count_nonzero(basis.row_of_each(rows.n_major) < n)
         return found._replace(
@@ -75,3 +80,15 @@ class Problem:
 
     def inverse(self, point: Point, curvature: Curvature) -> Inverse:
         return invert_hessian(self.penalty, point.llms, curvature, point.diagonal)
+
+    def rough_errors(self, inverse: Inverse) -> tuple[np.ndarray, float]:
+        """About θ's standard errors; and how much wider than the objective's own they tend to be.
+
+        The objective counts a relative's answers less than once, and right and wrong many times.
+        """
+        fleet, variance = self.prior.measured, inverse.theta_variance()
+        fraction = self.layout.index.size / self.layout.n_items
+        follows = self.prior.for_llms(fraction=fraction).tether * variance
+        own = variance * fleet.weight
+        total = np.maximum(own, follows**2 / (fraction * fleet.information * fleet.scale**2))
+        return np.sqrt(total), float(np.median(total / own) ** 0.5)

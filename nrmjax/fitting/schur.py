@@ -41,7 +41,6 @@ class Curvature(NamedTuple):
     blocks: Float[np.ndarray, "llms rows rows"]
     coupling: Float[np.ndarray, "directions directions"]
     basis: Basis
-    item_variance: Float[np.ndarray, "2 options items"]
     # Over probability vectors: Σ (y − p)², Σ p (1 − p), and their degrees of freedom.
     dispersion: Float[np.ndarray, " 3"]
 
@@ -55,7 +54,6 @@ class Curvature(NamedTuple):
         return self._replace(
             blocks=self.blocks * np.outer(unit, unit),
             coupling=self.coupling * np.outer(along, along),
-            item_variance=self.item_variance * np.array([factor**2, 1])[:, None, None],
         )
 
 
@@ -68,7 +66,7 @@ def _chunk_curvature(
     extra: tuple[ItemPrior, Basis],
     *,
     partial_basis: bool,
-) -> tuple[tuple[Array, ...], Array]:
+) -> tuple[tuple[Array, ...], None]:
     prior, basis = extra
 
     def one(block: Block, items: Items) -> tuple[Any, Any]:
@@ -101,13 +99,12 @@ def _chunk_curvature(
         covariance = item_covariance(view, t, items, prior.precision)
         solved = einsum("xyi,iyn->ixn", covariance, projected)
         coupling = einsum("ixn,ixm->nm", projected, solved)
-        variance = jnp.diagonal(covariance).T.reshape(items.shape)
         with_itself = jnp.zeros((rows.n_major, rows.n_major, llms.shape[1]))
         if partial_basis:
             pull = across[: rows.n_major].reshape(rows.n_major, size, n_items, -1)
             follow = stored(einsum("xyi,ryij->rxij", covariance, pull))
             with_itself = (pull[:, None] * follow[None]).sum((2, 3))
-        return (own, coupling, _dispersion(view, block, t), with_itself), variance
+        return (own, coupling, _dispersion(view, block, t), with_itself), None
 
     return over_blocks(one, count, blocks, items)
 
@@ -148,20 +145,19 @@ def measure_curvature(
     extra = curvature_arguments(rows, prior, basis)
     row_of = basis.row_of_each(rows.n_major)
     blocks = np.zeros((rows.n_rows, rows.n_rows, layout.n_llms))
-    coupling, dispersion, variances = np.zeros((len(row_of),) * 2), np.zeros(3), []
+    coupling, dispersion = np.zeros((len(row_of),) * 2), np.zeros(3)
     with_itself, major = np.zeros((rows.n_major, rows.n_major, layout.n_llms)), range(rows.n_major)
     kernel = curvature_kernel(basis)
-    for chunk, used, (summed, variance) in sweep(kernel, layout, rows, llms, items, extra):
+    for chunk, used, (summed, _) in sweep(kernel, layout, rows, llms, items, extra):
         directions = np.flatnonzero(np.isin(row_of, used))
         chunk.add(blocks, [used, used], summed[0])
         coupling[np.ix_(directions, directions)] += np.asarray(summed[1])
         dispersion += np.asarray(summed[2])
         chunk.add(with_itself, [major, major], summed[3])
-        variances.append(variance)
     for r, s in itertools.product(major, major):
         blocks[r, s] -= with_itself[r, s]
         coupling[np.ix_(row_of == r, row_of == s)] -= (
             basis.major * with_itself[r, s] @ basis.major.T
         )
     blocks, coupling = np.moveaxis(blocks, -1, 0), (coupling + coupling.T) / 2
-    return Curvature(blocks, coupling, basis, layout.gather(variances), dispersion)
+    return Curvature(blocks, coupling, basis, dispersion)

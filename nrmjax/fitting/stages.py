@@ -24,12 +24,14 @@ from nrmjax.fitting.sandwich import chunk_influence, influence_arguments, theta_
 from nrmjax.fitting.schur import Curvature, curvature_arguments, curvature_kernel
 from nrmjax.models.fleet.facts import Fleet
 from nrmjax.models.fleet.rasch import Rasch
+from nrmjax.models.fleet.sample import even_sample
 from nrmjax.models.observation import ObservationRule
 from nrmjax.models.prior import Prior
 
 _PRIOR_ROUNDS = 12
 _ROUND_STEPS = 4
 _SCALE_ROUNDS = 8
+_CURVATURE_ITEMS = 4000  # for each LLM
 
 
 class Stage(NamedTuple):
@@ -98,8 +100,10 @@ class Fitter:
             curvature = problem.curvature(point) if found.travelled else found.curvature
             stage, new = Stage(prior, point.llms, point.items, curvature), prior
             if self.own_prior:
-                items = layout.gather(point.items)
-                new = pilot.refine_prior(prior, self.data, layout.index, items, curvature)
+                items = (layout.gather(x) for x in (point.items, point.item_variance))
+                new = pilot.refine_prior(
+                    prior, self.data, layout.index, *items, curvature.dispersion
+                )
             if rows.switches.gate:
                 new = dataclasses.replace(new, probability_weight=prior.probability_weight)
             if found.stop is Stop.CONVERGED and pilot.settled(prior, new):
@@ -113,8 +117,8 @@ class Fitter:
         point, prior = problem.at(stage.llms, stage.items), stage.prior
         offset = layout.gather(point.items) - pilot.prior_mean(prior, self.data)
         penalty = 0.5 * (prior.for_items().precision * offset[..., layout.index] ** 2).sum()
-        assert stage.curvature is not None
-        decided = pilot.decided(prior, self.data, layout.index, stage.curvature).sum()
+        variance = layout.gather(point.item_variance)
+        decided = pilot.decided(prior, self.data, layout.index, variance).sum()
         price = 0.5 * self.fleet.weight.sum() * rows.n_own * np.log(layout.index.size)
         return point.loss - penalty - problem.penalty(point.llms) + decided + price
 
@@ -134,6 +138,13 @@ class Fitter:
         curvature = curvature and curvature.stretched(factor)
         return Stage(prior, llms, layout.scatter(values), curvature), factor
 
+    def _curvature_sample(self) -> Layout | None:
+        """A tether is most of θ's curvature, and is known. Some of a large bank gives the rest."""
+        index = even_sample(self.data, self.rule, _CURVATURE_ITEMS, 0)
+        count = self.rule.observed(self.data.choice[:, index]).sum(1)
+        enough = (count >= _CURVATURE_ITEMS / 4) | (self.fleet.amount(1) == 0)
+        return self.layout(index) if index.size < self.data.n_items and enough.all() else None
+
     def finish(self, layout: Layout, rows: Rows, stage: Stage, **how: Any) -> Estimate:
         """Fit to convergence, and take the covariance of θ.
 
@@ -143,8 +154,9 @@ class Fitter:
         allowed = 2e-3 if not self.own_prior else 0.02 if rows.switches.gate else np.inf
         most, rounds = self.steps + how.pop("max_steps"), _SCALE_ROUNDS
         descent: Descent | None = how.pop("descent")
+        sample = self._curvature_sample() if stage.prior.tether >= 1 else None
         while True:
-            problem = self.problem(layout, rows, stage.prior)
+            problem = dataclasses.replace(self.problem(layout, rows, stage.prior), sample=sample)
             newton = Newton(problem, max_steps=most - self.steps, confirm=True, **how)
             found, rounds = self.minimise(newton, descent, stage), rounds - 1
             point, fresh = found.point, found.travelled < 1
@@ -156,7 +168,7 @@ class Fitter:
         self.tick("Standard errors", None, None)
         at = problem, point, curvature.basis, problem.inverse(point, curvature)
         slopes, intercepts = layout.gather(stage.items).swapaxes(1, 2)
-        assert stage.curvature is not None and found.stop is not None
+        assert found.stop is not None
         return Estimate(
             rows.unpack(stage.llms) | {"slopes": slopes, "intercepts": intercepts},
             rows.epsilon,
@@ -165,6 +177,6 @@ class Fitter:
             found.stop is Stop.CONVERGED,
             stage.prior,
             theta_covariance(self.data, self.rule, self.rasch, *at) / factor**2,
-            stage.curvature.item_variance.swapaxes(1, 2),
+            layout.gather(point.item_variance).swapaxes(1, 2) * [[[factor**2]], [[1]]],
             advice=found.stop.value,
         )

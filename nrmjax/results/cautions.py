@@ -25,8 +25,9 @@ class Cautions:
     flags: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def flag(self, which: np.ndarray, flag: str, advice: str) -> None:
+        title = flag.capitalize() if flag.isascii() else flag
         if which.any():
-            self.notes.append(f"{flag.capitalize()}: {some(self.models[which])}. {advice}")
+            self.notes.append(f"{title}: {some(self.models[which])}. {advice}")
         for name in self.models[which].tolist():
             self.flags.setdefault(name, []).append(flag)
 

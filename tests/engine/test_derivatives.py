@@ -99,4 +99,4 @@ def test_solved_items_and_their_schur_complement():
     blocks = np.einsum("jab,jk->ajbk", found.blocks[:, :own, :own], np.eye(5)).reshape(n, n)
     np.testing.assert_allclose(blocks - found.coupling[:n, :n], schur, atol=1e-4)
     variance = np.diag(np.linalg.inv(hessian[n:, n:]))
-    np.testing.assert_allclose(found.item_variance.ravel(), variance, rtol=1e-4)
+    np.testing.assert_allclose(layout.gather(solved.item_variance).ravel(), variance, rtol=1e-4)
