@@ -100,31 +100,20 @@ def nominal_loss(
 ) -> Float[Array, ""]:
     """Minus the LLM-NRM's `log_likelihood`. `values` are its parameters, with log s and log κ."""
     items = {name: values[name] for name in ("slopes", "intercepts")}
-    llms = {
-        name: x if x.ndim else jnp.full(len(values["theta"]), x)
-        for name, x in values.items()
-        if name not in items
-    }
+    ones = jnp.ones_like(values["theta"])  # w0 and κ get a copy for each LLM
+    llms = {name: x if x.ndim else x * ones for name, x in values.items() if name not in items}
     block_loss = functools.partial(_nominal_block, epsilon, probability_weight)
     return summed(block_loss, tiling, llms, items)
-
-
-def _sum_over_items(x: Float[Array, "rows items llms"]) -> Float[Array, "rows llms"]:
-    return einsum("ri,rij->rj", jnp.ones(x.shape[:2], x.dtype), x)
 
 
 def _nominal_block(
     epsilon: float, weight: Any, width: int, block: Block, llms: Named, items: Named
 ) -> tuple[Array, tuple[Named, Named]]:
     rows = Rows(Switches.of(llms), width, epsilon)
-    view, both = (
-        BlockView.of(rows, block, weight),
-        jnp.stack([items["slopes"], items["intercepts"]]),
-    )
+    view = BlockView.of(rows, block, weight)
+    both = jnp.stack([items["slopes"], items["intercepts"]])
     t = terms(view, jnp.vstack([llms[name] for name in rows.slices]), both)
-    matrix, (slopes, intercepts) = (
-        llm_gradient(view, t, _sum_over_items),
-        item_gradient(view, t, both),
-    )
+    matrix = llm_gradient(view, t, lambda x: einsum("ri,rij->rj", jnp.ones(x.shape[:2]), x))
+    slopes, intercepts = item_gradient(view, t, both)
     for_llms = {name: matrix[span].reshape(llms[name].shape) for name, span in rows.slices.items()}
     return t.loss.sum(), (for_llms, {"slopes": slopes, "intercepts": intercepts})

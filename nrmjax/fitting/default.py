@@ -79,10 +79,8 @@ def fit_default(
     if descent:
         first = {"theta": stage.prior.measured.starting_theta}
         llms = rows.pack(start or first | {"gate_intercept": prior.gate_intercept_mean})
-        stage, fitter.steps = (
-            Stage(stage.prior, llms, layout.scatter(pilot.prior_mean(stage.prior, data))),
-            0,
-        )
+        items = layout.scatter(pilot.prior_mean(stage.prior, data))
+        stage, fitter.steps = Stage(stage.prior, llms, items), 0
     how = {"tolerance": tolerance, "max_steps": max_steps, "descent": descent}
     found = fitter.finish(layout, rows, stage, **how)
     return found._replace(gate_evidence=evidence)

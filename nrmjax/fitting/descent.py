@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -18,6 +18,7 @@ from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.newton import Stop
 
 Optimizer = optax.GradientTransformation
+Objective = Callable[[Any], Float[Array, ""]]  # of the parameters; itself a pytree of the data
 
 STEPS = 2500  # the paper's
 _MAX_STEPS = 10_000
@@ -35,12 +36,6 @@ _SETTLING_ADAM = optax.chain(
 )
 
 
-class Objective(Protocol):
-    """A pytree of the data, and a pure function of the parameters."""
-
-    def __call__(self, parameters: Any, /) -> Float[Array, ""]: ...
-
-
 class Descent(NamedTuple):
     """How to descend.
 
@@ -56,20 +51,11 @@ class Descent(NamedTuple):
     tick: Tick
 
     @classmethod
-    def of(
-        cls,
-        data: Responses,
-        optimizer: Optimizer | None,
-        steps: int | None,
-        settle: bool,
-        tick: Tick,
-    ) -> "Descent":
+    def of(cls, data: Responses, optimizer: Any, steps: Any, settle: bool, tick: Tick) -> Self:
         """None stands for the recipe's own optimiser, or its own number of steps."""
-        usual = (_SETTLING_ADAM, _MAX_STEPS) if settle else (_ADAM, STEPS)
+        usual, most = (_SETTLING_ADAM, _MAX_STEPS) if settle else (_ADAM, STEPS)
         entries = max(data.n_llms, 16) * int(data.n_options.sum(dtype=int))
-        return cls(
-            optimizer or usual[0], usual[1] if steps is None else int(steps), entries, settle, tick
-        )
+        return cls(optimizer or usual, most if steps is None else int(steps), entries, settle, tick)
 
     def rounds(self, objective: Objective, parameters: Any) -> Iterator[tuple[Any, int, float]]:
         """The parameters, the steps and the loss: at the end and, to `settle`, every round."""
@@ -89,17 +75,14 @@ class Descent(NamedTuple):
 
     def run(self, objective: Objective, parameters: Any) -> tuple[Any, Estimate]:
         """The last parameters, and how the run went."""
-        reached, found = (
-            parameters,
-            Estimate({}, 0.0, math.inf, 0, False, advice=Stop.OPTIMIZER.value),
-        )
+        reached, found = parameters, Estimate({}, 0.0, math.inf, 0, False)
         for reached, steps, loss in self.rounds(objective, parameters):
             stalled = found.loss - loss < _STALLED * abs(loss) or steps == self.max_steps
             converged = self.settle and stalled and _is_minimum(objective, reached, loss)
             found = found._replace(loss=loss, steps=steps, converged=converged)
             if converged:
                 break
-        return reached, found
+        return reached, found._replace(advice=Stop.OPTIMIZER.value)
 
 
 def _finite(value: Array, steps: int) -> float:
@@ -135,9 +118,8 @@ def _step(objective: Objective, optimizer: Optimizer, parameters: Any, state: An
 
 
 def _steps(objective: Objective, optimizer: Optimizer, parameters: Any, state: Any, n: Any) -> Any:
-    return jax.lax.fori_loop(
-        0, n, lambda _, x: _step(objective, optimizer, *x), (parameters, state)
-    )
+    carry = parameters, state
+    return jax.lax.fori_loop(0, n, lambda _, x: _step(objective, optimizer, *x), carry)
 
 
 @eqx.filter_jit

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jax.scipy.special as special
@@ -243,11 +244,14 @@ class Loss(NamedTuple):
         return loss + self.trainer.penalty(variables, self.n_cells)
 
 
+@eqx.filter_jit
+def _terms(trainer: Trainer, variables: Named) -> tuple[Array, Named]:
+    return trainer.terms(variables)
+
+
 def train(trainer: Trainer, data: Responses, rule: ObservationRule, descent: Descent) -> Estimate:
     start = trainer.start(data, Tally.of(data, rule).starting_theta)
     start = {name: np.array(x, device_float()) for name, x in start.items()}
     variables, found = descent.run(Loss.of(trainer, data, rule), start)
-    theta, items = jax.device_get(
-        jax.jit(type(trainer).terms, static_argnums=0)(trainer, variables)
-    )
+    theta, items = jax.device_get(_terms(trainer, variables))
     return found._replace(parameters=trainer.finish(items | {"theta": theta}, data))
