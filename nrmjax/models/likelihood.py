@@ -59,35 +59,34 @@ def log_likelihood(
             as a fold's mask.
     """
     rule, width = ObservationRule(unparsed).check(), check_shape(model, data)
-    arguments = data, rule, jnp.asarray(probability_weight), check_weights(weights, data)
+    given = data, rule, jnp.asarray(probability_weight), check_weights(weights, data)
     runs = runs_of_items(data.n_llms, data.n_items, width)
-    if len(runs) > 1 and gives_blocks(model):
-        whole = _in_blocks if traced(data) else eqx.filter_jit(_in_blocks)
-        return whole(model, len(runs), runs[0].stop, *arguments)
-    return _by_item(*arguments, slice(None), model.log_probs()).sum()
+    if len(runs) == 1 or not gives_blocks(model):
+        return _by_item(model.log_probs(), slice(None), *given).sum()
+    total = _in_blocks if traced(data) else eqx.filter_jit(_in_blocks)
+    return total(model, len(runs), runs[0].stop, *given)
 
 
 def _by_item(
+    log_probs: Float[Array, "llms block options"],
+    items: Int[Array, " block"] | slice,
     data: Responses,
     rule: ObservationRule,
     probability_weight: Array,
     weights: Float[Array, "#llms #items"],
-    items: Int[Array, " block"] | slice,
-    log_probs: Float[Array, "llms block options"],
 ) -> Float[Array, " block"]:
-    data, width = jax.tree.map(jnp.asarray, data), log_probs.shape[-1]
-    masks = option_masks(data.key[items][None], data.n_options[items][None], width)
-    cells = gather_cells(data, rule, items, width, with_wrong=True, xp=jnp)
-    each = cell_log_likelihood(
-        jnp.moveaxis(log_probs, -1, 0), observe(cells, *masks, probability_weight)
-    )
+    leaves, width = jax.tree.map(jnp.asarray, data), log_probs.shape[-1]
+    masks = option_masks(leaves.key[items][None], leaves.n_options[items][None], width)
+    cells = gather_cells(leaves, rule, items, width, with_wrong=True, xp=jnp)
+    seen = observe(cells, *masks, probability_weight)
+    each = cell_log_likelihood(jnp.moveaxis(log_probs, -1, 0), seen)
     return (each * (weights[:, items] if weights.shape[1] > 1 else weights)).sum(0)
 
 
 def _in_blocks(model: Model, n_blocks: int, size: int, data: Responses, *rest: Any) -> Array:
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def block(items: Int[Array, " block"]) -> Array:
-        return _by_item(data, *rest, items, model.block_log_probs(items))
+        return _by_item(model.block_log_probs(items), items, data, *rest)
 
     places = jnp.minimum(jnp.arange(n_blocks * size), data.n_items - 1).reshape(n_blocks, size)
     return jax.lax.map(block, places).ravel()[: data.n_items].sum()

@@ -97,7 +97,7 @@ def test_the_benchmark_agrees_with_the_cpu_on_the_numerical_packages_alone(tmp_p
     absent = "arviz xarray h5py h5netcdf pyarrow matplotlib openpyxl rich orjson zstandard"
     for name in [*absent.split(), "charset_normalizer", "platformdirs", "filelock"]:
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    small = "--llms 12 --items 100 --steps 20 --draws 40 --choices --as-accelerator"
+    small = "--llms 12 --items 100 --steps 20 --draws 40 --choices"
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.device", *small.split()],
         cwd=ROOT,

@@ -232,11 +232,11 @@ class Loss(NamedTuple):
 
     trainer: Trainer
     tiling: Tiling
-    n_cells: Float[np.ndarray, ""]
+    n_cells: Float[Array, ""]
 
     @classmethod
     def of(cls, trainer: Trainer, data: Responses, rule: ObservationRule) -> "Loss":
-        n_cells = np.array(rule.observed(data.choice).sum(), device_float())
+        n_cells = jax.device_put(np.array(rule.observed(data.choice).sum(), device_float()))
         return cls(trainer, Tiling.of(trainer.targets(data, rule), rule), n_cells)
 
     def __call__(self, variables: Named) -> Float[Array, ""]:
