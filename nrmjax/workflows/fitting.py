@@ -41,7 +41,7 @@ def fit(
     start: Fit | None = None,
     anchor: Fit | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    tolerance: float = default.TOLERANCE,
+    tolerance: float | None = None,
     max_steps: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -65,7 +65,8 @@ def fit(
             starting point, which is quicker. A warning says so if it cannot serve.
         anchor: An earlier fit whose scale to keep. It also serves as `start`.
         optimizer: Any Optax optimiser, in place of Newton's method or the paper's Adam.
-        tolerance: Stop when the next step would move no θ by this many standard errors.
+        tolerance: Stop when the next step would move no θ by this many standard errors:
+            0.02 by default, or 0.1 with an optimiser.
         max_steps: The most steps on the whole bank: 200 for Newton's method, 10,000 for an
             optimiser, and 2,500 for the paper's recipe.
         progress: Show a progress bar. By default it shows in terminals and notebooks.

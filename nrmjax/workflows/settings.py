@@ -24,6 +24,7 @@ TOWERS = ("deep-irt", "deep-irt-bounded", "psn-irt")
 BINARY = (*LOGISTIC, *TOWERS, "beta3-irt")
 NAMES = (*VARIANTS, "bock-hard", *BINARY, "sd-ir")
 
+_OPTIMIZER_TOLERANCE = 0.1  # a first-order method closes the last of the distance slowly
 _GATES: dict[Any, bool | None] = {"auto": None, "open": True, "shut": False}
 _GATES |= {meaning: meaning for meaning in _GATES.values()}
 
@@ -41,7 +42,7 @@ class Settings:
     start: Fit | None = None
     anchor: Fit | None = None
     optimizer: optax.GradientTransformation | None = None
-    tolerance: float = TOLERANCE
+    tolerance: Any = None
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
@@ -60,13 +61,14 @@ class Settings:
                 isinstance(self.optimizer, optax.GradientTransformation | None),
                 "optimizer is one of Optax's, such as optax.adam(0.05)",
             ),
-            (_number(self.tolerance) > 0, "tolerance is above 0"),
+            (self.tolerance is None or _number(self.tolerance) > 0, "tolerance is above 0"),
             (steps is None or _number(steps) >= 0, "max_steps is 0 or more"),
         ):
             if not fine:
                 raise InputError(f"Cannot fit with these settings: {problem}.")
         self.gate = _GATES[self.gate]
         self._refuse_what_cannot_be_honoured()
+        self.tolerance = self.tolerance or (_OPTIMIZER_TOLERANCE if self.optimizer else TOLERANCE)
         if self.prior and self.tether is not None:
             self.prior = dataclasses.replace(self.prior, tether=self.tether)
 
@@ -100,7 +102,11 @@ class Settings:
             ("tether", bool(self.tether), full),
             ("start", self.start is not None, full and self.is_named),
             ("anchor", self.anchor is not None, family),
-            ("tolerance", self.tolerance != TOLERANCE, full or (default and self.name in LOGISTIC)),
+            (
+                "tolerance",
+                self.tolerance not in (None, TOLERANCE),
+                full or (default and self.name in LOGISTIC),
+            ),
         ):
             if given and not honoured:
                 raise InputError(
