@@ -242,7 +242,8 @@ class Fit:
             name += ", gate open" if self.model.switches.gate else ", gate shut"
         state = f"converged in {steps} steps"
         if self.settings.get("recipe") == "paper":
-            state = f"the paper's recipe, {steps:,} Adam steps, NOT CONVERGED and without errors"
+            whose = "optimiser" if self.settings.get("optimizer") else "Adam"
+            state = f"the paper's recipe, {steps:,} {whose} steps, NOT CONVERGED and without errors"
         elif not self.converged:
             state = f"NOT CONVERGED after {steps} steps"
         llms = f"{data.n_llms:,} LLMs"
