@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
     console.say(
         f"Chose {len(table):,} items from {table['benchmark'].nunique():,} of its benchmarks."
     )
-    if (share := table["information_wrong"].sum() / table["information"].sum()) > 0.005:
+    if (share := float(table["information_wrong"].sum() / table["information"].sum())) > 0.005:
         console.say(f"The choice among wrong options holds {share:.0%} of their information.")
     console.say(f"Standard error of {what}: about {se}")
     console.say(f"Smallest difference that it detects (at 95%, four times in five): {gap}\n")

@@ -34,4 +34,4 @@ def logistic_regression(
         limit *= 0.9  # so that no step can swing for ever
         if length.max() < _TOLERANCE:
             break
-    return found, covariance  # pyright: ignore[reportPossiblyUnbound]
+    return found, covariance  # pyright: ignore[reportPossiblyUnboundVariable]

@@ -96,7 +96,8 @@ class AdaptiveTest:
         """The answer to that item.
 
         Give a letter; an option's number, from 0; one probability per option; None for a reply that
-        names no option; or `Responses` of one LLM and one item.
+        names no option; or `Responses` of one LLM and one item. For an item without options, give
+        its score from 0 to 1, or True or False.
         """
         if not self._waiting:
             raise InputError("No item is waiting for an answer. Call next_item first.")
@@ -129,7 +130,7 @@ class AdaptiveTest:
             cells["probs"][np.isnan(cells["probs"][:, :, 0])] = np.nan
         labels: dict[str, Any] = {
             name: getattr(bank, name)[index]
-            for name in ("items", "benchmark", "n_options", "key", "positional")
+            for name in ("items", "benchmark", "n_options", "key", "positional", "scored")
         }
         runs = {
             str(b): {**run, "model": self._name, "benchmark": str(b)}
@@ -158,6 +159,15 @@ class AdaptiveTest:
                     "These responses are not one LLM's answer to the item that was asked."
                 )
             return answer
+        if bank.scored[item] and answer is not None:
+            if not (isinstance(answer, numbers.Real | np.bool_) and 0 <= float(answer) <= 1):
+                raise InputError(
+                    f"The answer {answer!r} does not fit an item without options. Give its score "
+                    "from 0 to 1, True or False, or None."
+                )
+            partial = [[answer]] if 0 < float(answer) < 1 else None
+            marks = {"choice": [[int(float(answer) < 1)]], "partial": partial, "scored": [True]}
+            return Responses.from_arrays(key=[0], n_options=[2], **marks)
         if isinstance(answer, str) and answer.strip().upper() in list(LETTERS[:n]):
             answer = LETTERS.index(answer.strip().upper())
         cell: dict[str, Any]

@@ -55,7 +55,7 @@ class Bank(BankContents):
         binary = 2 * (data.choice == WRONG).sum() > (data.answered & ~data.correct).sum()
         vectors = bool(2 * data.has_probs.sum() > seen.sum())
         votes = fit.weights * (active := seen.any(1))
-        fleet = prior and prior.fleet
+        fleet = getattr(prior, "fleet", None)
         ability = fleet.rasch if fleet else fit_rasch(data, rule, fit.weights).ability
         anchor = fit.settings.get("anchor", {})
         terms = prior_terms(prior, anchor.get("scale", 1), anchor.get("shift", 0)) if prior else {}

@@ -18,6 +18,7 @@ from nrmjax.scoring.scorer import Modes, Scorer
 MIN_LLMS = 6
 SAMPLE = 600  # items to cross-fit on
 _FOLDS = 5
+_SELECTION = 0.4  # in the fleet's standard deviations
 _SHORT, _SHORT_TESTS = 50, 4
 _MOST_SCORED = 16  # LLMs of each fold
 
@@ -40,7 +41,7 @@ class Calibration(NamedTuple):
     excess: float = 0.0
     spread: float = 0.0
     reach: float = 0.4
-    selection: float = 0.4
+    selection: float = _SELECTION
 
     def theta(self, modes: Modes) -> PerLLM:
         return (modes.traits[:, 0] - self.shift) / self.slope
@@ -125,7 +126,7 @@ def calibrate(
         slope, scale, excess = np.exp(x[1:])
         shift = x[0] * sd + centre * (1 - slope)
         return Calibration(
-            shift, slope, scale, excess * (0.1 * sd) ** 2, spread, selection=0.4 * sd
+            shift, slope, scale, excess * (0.1 * sd) ** 2, spread, selection=_SELECTION * sd
         )
 
     def loss(x: np.ndarray) -> float:

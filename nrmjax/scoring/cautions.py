@@ -84,11 +84,11 @@ def find_cautions(
         "Over a tenth of its answers are left out, which flatters an LLM that skips hard ones.",
     )
     if sample is not None:
-        asked = (seen | (data.choice == UNPARSED))[:, np.isin(matched.index, sample.index)]
+        asked = (seen | (data.choice == UNPARSED))[:, np.isin(matched.index, sample.places)]
         found.flag(
-            (count > 0) & (asked.sum(1) < len(sample.index)),
+            (count > 0) & (asked.sum(1) < len(sample.places)),
             "sample incomplete",
-            f"Some of the sample's {len(sample.index):,} items have no answer. estimated_accuracy "
+            f"Some of the sample's {len(sample.places):,} items have no answer. estimated_accuracy "
             "leaves out the parts of the bank that they stand for.",
         )
     shares = whole.sizes / whole.sizes.sum()

@@ -111,7 +111,7 @@ def _sampled(bank: Bank, n: int, level: float | None, seed: int) -> tuple[Test, 
     ability = fleet.ability.max() if level is None else fleet.logits(level)
     p = bank.curves(np.array([ability]))[0].astype(float)
     sample, error = draw(p, bank.scorer.group, n, seed)
-    return sample.index, sample.weight, error
+    return sample.places, sample.weight, error
 
 
 def _error(bank: Bank, test: Test, level: float | None, of_accuracy: bool) -> float:

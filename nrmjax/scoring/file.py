@@ -200,7 +200,7 @@ def _from_version_1(
     for name, found in learned.items():
         if name.startswith("broad"):
             view = View(name.split()[1], name.endswith("True"))
-            calibrations[view] = Calibration(*found[0][:4], learned["spread"])
+            calibrations[view] = Calibration(*found[0][:4])._replace(spread=learned["spread"])
     found = {
         "curves": KeyCurves.fit(ability[votes > 0], np.clip(credit, 0, 1), np.ones_like(credit)),
         "ability": ability,

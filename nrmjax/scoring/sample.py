@@ -24,7 +24,7 @@ _ADDED_MISS = 0.25  # to the squared residuals, so that a sample with no surpris
 class Sample(NamedTuple):
     """Places in the bank, and the number of items that each stands for."""
 
-    index: Int[np.ndarray, " sample"]
+    places: Int[np.ndarray, " sample"]
     weight: Float[np.ndarray, " sample"]
 
 
@@ -55,7 +55,7 @@ def estimate(
     has fewer than two of those.
     """
     among = np.broadcast_to(among, p.shape[1])
-    index, weight = sample.index[among[sample.index]], sample.weight[among[sample.index]]
+    index, weight = sample.places[among[sample.places]], sample.weight[among[sample.places]]
     if not index.size:
         return np.full(len(p), np.nan), np.full(len(p), np.nan)
     predicted, p = p[:, among].mean(1, dtype=float), p[:, index]

@@ -69,30 +69,36 @@ def join(
     sheet: AnswerSheet,
 ) -> Modes:
     """As `bank.take(index).solve(sheet)`, with the items giving way."""
-    test, fleet, (unit, origin) = bank.take(index), bank.fleet, bank.fleet.line
+    test, fleet = bank.take(index), bank.fleet
     llms = np.argsort(fleet.traits[:, 0])[:: -(-len(fleet.weight) // _PANEL)]
     panel, votes = fleet.traits[llms], fleet.weight[llms] * len(fleet.weight) / len(llms)
     fisher = test.items.item_fisher(panel, test.items.expected(len(llms), fleet.view), votes)
     covariance = np.linalg.inv(coverage[index, None, None] * fisher + test.items.prior_precision)
 
-    frozen, (ability, noise) = test.solve(sheet), test.count(sheet)
-    counted, chance = (ability - origin) / unit, np.mean(1 / bank.items.exists.sum(0))
-    skill = (bank.curves(ability + 2 * np.sqrt(noise * frozen.unseen)).mean(1) - chance) / (
-        1 - chance
-    )
-    worth = sheet.amount.sum(1) / (sheet.amount > 0).sum(1)
-    pull = terms.pull * np.exp(-((np.maximum(skill, 0) / 0.1) ** 2)) * worth * unit**2 / noise
+    # Counting, as the fit did: by each item's linear regression on θ.
+    frozen, seen, known = test.solve(sheet), sheet.amount > 0, fleet.traits[:, 0]
+    (centre, spread), count = fleet.moments(known), seen.sum(1)
+    moments = fleet.weight * np.stack([np.ones(len(known)), (known - centre) / spread])
+    ease, rise = moments @ bank.curves(fleet.ability) / fleet.weight.sum()
+    here = np.maximum(seen @ rise[index] / count, max(0.25 * rise.mean(), 1e-3))
+    lead = (sheet.credit.sum(1) - seen @ ease[index]) / count / here
+    share, counted = (sheet.credit.sum(1) + 1) / (count + 2), centre + lead
+    noise, chance = share * (1 - share) / count / here**2, np.mean(1 / bank.items.exists.sum(0))
+    best = ease.mean() + rise.mean() * (lead + 2 * np.sqrt(noise * frozen.unseen))
+    skill = (best - chance) / (1 - chance)
+    worth = sheet.amount.sum(1) / count
+    pull = terms.pull * np.exp(-((np.maximum(skill, 0) / 0.1) ** 2)) * worth / noise
     floor = np.log(terms.floor * (0.2 if fleet.view.vectors else 1) + 1e-30)
     posterior = _Joined(test, sheet, covariance, terms.multipliers[index], counted, pull, floor)
     traits, converged = posterior.mode(frozen.traits)
 
     # Far enough out, the items of a small fleet give way to any answers, and nothing holds θ.
-    theta, known = traits[:, 0], fleet.traits[:, 0]
+    theta = traits[:, 0]
     ends = np.broadcast_arrays(known.min(), known.max(), counted, frozen.traits[:, 0])
     lost = (theta > np.max(ends, 0) + known.std()) | (theta < np.min(ends, 0) - known.std())
-    weight = _COUNTING * frozen.unseen / (1 + ((sheet.amount > 0).sum(1) / _FADING) ** 2)
+    weight = _COUNTING * frozen.unseen / (1 + (count / _FADING) ** 2)
     traits[lost] = frozen.traits[lost]
-    traits[:, 0] += np.where(lost, 1, weight * (noise < unit**2)) * (counted - traits[:, 0])
+    traits[:, 0] += np.where(lost, 1, weight * (noise < 1)) * (counted - traits[:, 0])
     return frozen._replace(traits=traits, converged=converged | lost)
 
 

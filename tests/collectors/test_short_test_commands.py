@@ -50,6 +50,16 @@ def test_select_collect_score_compare(folder, mock, capsys):
     assert "A ahead" in from_table and capsys.readouterr().out == from_table
 
 
+def test_a_sample_through_collect_estimates_the_accuracy(folder, choice_fit, capsys):
+    assert main(["select", "bank.npz", "--rule", "sample", "-n", "60", "-o", "short.csv"]) == 0
+    printed = capsys.readouterr().out.splitlines()[-1].split()
+    assert main(["collect", "all.json", "--items", "short.csv", *folder]) == 0
+    assert main(printed[1:]) == 0 and "estimated (se)" in capsys.readouterr().out
+    row, fit = pd.read_csv("scores.csv").iloc[0], choice_fit[1]
+    error = row["estimated_accuracy"] - fit.responses.accuracy[fit.theta.argmax()]
+    assert abs(error) < 3 * row["estimated_accuracy_se"] < 0.25
+
+
 def test_an_adaptive_run_asks_what_is_on_offer_and_resumes_for_free(folder, mock, capsys):
     command = ["collect", "half.json", "--adaptive", "bank.npz", "--max-items", "25", *folder]
     assert main(command) == 0

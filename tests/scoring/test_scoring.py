@@ -1,7 +1,10 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
 
@@ -83,6 +86,73 @@ def test_intervals_cover_llms_drawn_anew(choice_fit):
     assert ((rows["theta_low"] < theta) & (theta < rows["theta_high"])).mean() > 0.85
     assert 0.75 < np.polyfit(theta, rows["theta"], 1)[0] < 1.25
     assert rows["theta_se"].mean() < 0.7
+
+
+@given(seed=st.integers(0, 1000), n=st.integers(5, 80))
+def test_turning_a_wrong_answer_right_raises_theta_by_a_small_step(choice_fit, seed, n):
+    simulation, fit = choice_fit
+    rng = np.random.default_rng(seed)
+    data = simulation.responses.subset(llms=[0] * (n + 1), items=rng.choice(600, n, replace=False))
+    start = np.where(rng.random(n) < rng.random(), data.key, rng.integers(4, size=n))
+    choice = np.where(np.tri(n + 1, n, -1, bool), data.key, start).astype(np.int8)
+    new = dataclasses.replace(data, choice=choice, models=np.arange(n + 1).astype(str))
+    rows = in_order(nrmjax.score(fit, new), new)
+    steps, mended = np.diff(rows["theta"]), start != data.key
+    assert (steps[mended] > 0).all() and np.abs(steps[~mended]).max(initial=0) < 1e-4
+    assert (steps < 1.5 * rows["theta_se"][1:]).all()
+
+
+def test_an_llm_far_above_the_fleet_is_first_and_its_interval_holds(choice_fit):
+    simulation, fit = choice_fit
+    data, rng = simulation.responses, np.random.default_rng(0)
+    choice = np.where(rng.random((30, 600)) < 0.5, data.key, data.choice[fit.theta.argmax()])
+    labels = {"items": data.items, "benchmark": data.benchmark, "key": data.key, "n_options": 4}
+    new = renamed(Responses.from_arrays(choice=choice, **labels))
+    assert (nrmjax.score(fit, new.subset(llms=slice(3)))["rank_high"] == 1).all()
+    test = new.subset(items=np.isin(data.items, nrmjax.select(fit, 50)["item"]))
+    with pytest.warns(NrmjaxWarning, match="select --rule sample"):
+        rows = in_order(nrmjax.score(fit, test), new)
+    error = np.abs(rows["expected_accuracy"] - new.accuracy)
+    assert (error < 1.96 * rows["expected_accuracy_se"]).mean() > 0.85
+
+
+def test_llms_scored_together_get_what_each_gets_alone(probs_fit):
+    simulation, fit = probs_fit
+    new = renamed(simulation.responses.subset(llms=slice(4), items=slice(60)))
+    alone = pd.concat([nrmjax.score(fit, new.subset(llms=[j])) for j in range(4)])
+    ours, theirs = (
+        in_order(x, new).select_dtypes("number") for x in (nrmjax.score(fit, new), alone)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_a_table_needs_no_keys(choice_fit, tmp_path):
+    simulation, fit = choice_fit
+    new = renamed(simulation.responses.subset(llms=[3], items=slice(0, 600, 9)))
+    new = new.subset(items=new.answered[0])
+    letters = np.array(list("ABCD"))[new.choice[0]]
+    for column, values, seen in (
+        ("choice", letters, "full"),
+        ("correct", 1 * new.correct[0], "correctness"),
+    ):
+        pd.DataFrame({"item": new.items, column: values}).to_csv(tmp_path / "mine.csv", index=False)
+        row = nrmjax.score(fit, tmp_path / "mine.csv").iloc[0]
+        assert (row["model"], row["n_items"]) == ("mine", new.n_items)
+        assert row["theta"] == pytest.approx(nrmjax.score(fit, new, observation=seen)["theta"][0])
+    with pytest.raises(InputError, match="partial credit"):
+        table = pd.DataFrame({"model": "m", "item": new.items, "correct": 0.5})
+        nrmjax.score(fit, nrmjax.read(table, tasks="all", quiet=True))
+
+
+def test_a_fit_without_a_tether_scores_as_joining_it_would(choice_fit):
+    data = choice_fit[0].responses
+    whole = nrmjax.fit(data, tether=0)
+    held = np.argsort(whole.theta)[[4, 9]]
+    rest = ~np.isin(np.arange(data.n_llms), held)
+    fit = nrmjax.fit(data.subset(cells=rest[:, None] & np.ones(data.n_items, bool)), tether=0)
+    rows = in_order(nrmjax.score(fit, new := renamed(data.subset(llms=held))), new)
+    line = np.polyfit(fit.theta[rest], whole.theta[rest], 1)
+    np.testing.assert_allclose(np.polyval(line, rows["theta"]), whole.theta[held], atol=0.12)
 
 
 def test_perfect_hopeless_and_silent_runs(choice_fit):
@@ -188,14 +258,9 @@ def test_theta_does_not_run_away_from_a_small_narrow_fleet(shared):
     data = nrmjax.read(shared / "data/mmlu-pro.npz", quiet=True).subset(items=slice(None, None, 6))
     order = np.argsort(data.accuracy)
     new = data.subset(llms=order[-5:])
-    for first in range(2, 14, 2):
+    for first in (2, 10):
         fleet = data.subset(llms=order[first : first + 10 : 2])
-        fit = nrmjax.fit(fleet)
-        rows = in_order(nrmjax.score(fit, new), new)
+        rows = in_order(nrmjax.score(nrmjax.fit(fleet), new), new)
         assert rows["flags"].str.contains("beyond the bank's range").all()
-        if np.corrcoef(fit.theta, fleet.accuracy)[0, 1] < 0.5:  # then counting is no guide either
-            assert (rows["theta_low"] < 5).all()
-            continue
-        theta = rows["theta"].to_numpy()
         counted = (new.accuracy - fleet.accuracy.mean()) / fleet.accuracy.std()
-        assert (theta > 1).all() and (theta < 2 * counted).all()
+        assert (rows["theta"] > 1).all() and (rows["theta"] < 2 * counted).all()

@@ -65,7 +65,7 @@ def test_the_default_is_nested_and_truly_informative(choice_fit):
     assert norm.sf(norm.ppf(0.975) - gap) == pytest.approx(0.8, abs=1e-3)
 
 
-@pytest.mark.parametrize("rule", ["ranking", "accuracy", "paper"])
+@pytest.mark.parametrize("rule", ["ranking", "accuracy", "paper", "sample"])
 @pytest.mark.parametrize("n", [1, 599, 600])
 def test_any_count_gives_that_many_items(choice_fit, rule, n):
     assert nrmjax.select(choice_fit[1], n, rule=rule)["item"].nunique() == n
@@ -77,7 +77,10 @@ def test_a_precision_is_reached_and_is_what_score_reports(choice_fit, rule):
     target = 1.001 * nrmjax.select(fit, 60, rule=rule).attrs["se"]
     table = nrmjax.select(fit, precision=target, rule=rule)
     assert 40 <= len(table) <= 75 and table.attrs["se"] <= target
-    rows = nrmjax.score(fit, simulation.responses.subset(items=places(fit, table)))
+    noise = np.random.default_rng(0).gumbel(size=(14, 600, 4))
+    choice = (np.asarray(simulation.truth.log_probs()) + noise).argmax(-1).astype(np.int8)
+    fresh = dataclasses.replace(simulation.responses, choice=choice)
+    rows = nrmjax.score(fit, fresh.subset(items=places(fit, table)))
     errors = rows["theta_se" if rule == "ranking" else "expected_accuracy_se"]
     assert np.sqrt((errors**2).mean()) == pytest.approx(table.attrs["se"], rel=0.25)
 
@@ -99,6 +102,8 @@ def test_around_aims_at_a_level(choice_fit):
         ({"n": 5, "precision": 0.3}, "not both"),
         ({"precision": 0.001}, "out of reach"),
         ({"precision": float("nan")}, "above 0"),
+        ({"seed": 1}, "nothing at random"),
+        ({"rule": "sample", "seed": -1}, "from 0"),
         ({"rule": "best"}, "Use one of"),
         ({"around": "nobody"}, "no LLM named"),
     ],
@@ -128,9 +133,11 @@ def test_the_lm_eval_export_avoids_its_traps(choice_fit):
         lm_eval_samples(collected, table, Path("s.json"))
 
 
-def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path):
+@pytest.mark.parametrize("rule", ["ranking", "sample"])
+def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path, rule):
     paths = tmp_path / "short.csv", tmp_path / "short.json"
-    assert main(["select", "mmlu-pro", "-o", str(paths[0]), "--lm-eval", str(paths[1])]) == 0
+    outputs = ["-o", str(paths[0]), "--lm-eval", str(paths[1])]
+    assert main(["select", "mmlu-pro", "--rule", rule, *outputs]) == 0
     bank, chosen = nrmjax.Bank.load("mmlu-pro").data, pd.read_csv(paths[0])
     rows, names = [], []
     for task, docs in json.loads(paths[1].read_text()).items():
@@ -140,6 +147,10 @@ def test_the_shipped_bank_exports_positions_that_find_its_items_again(tmp_path):
     tasks, ids = map(np.array, zip(*names, strict=True))
     run = dataclasses.replace(bank.subset(llms=[0], items=rows), benchmark=tasks, items=ids)
     assert len(chosen) == 41 and set(chosen["item"]) <= set(match(bank, run).data.items)
+    if rule == "sample":
+        perfect = dataclasses.replace(run, choice=run.key[None].astype(np.int8))
+        row = nrmjax.score("mmlu-pro", perfect, items=paths[0]).iloc[0]
+        assert row["estimated_accuracy"] > 0.99 and "sample incomplete" not in row["flags"]
 
 
 def take(test, data, llm):

@@ -64,7 +64,8 @@ def greedy(
     each[2] += _MISFIT * each[2].mean(1, keepdims=True)
     observed = _reliability(each[0], votes) if answered else 0.0
     total = (
-        _START * np.abs(each).mean(2, keepdims=True) * np.float32([0, 1, 1])[:, None, None] + 1e-9
+        _START * np.abs(each).mean(2, keepdims=True) * np.array([[[0]], [[1]], [[1]]], np.float32)
+        + 1e-9
     )
     least = total[1] / 2
     free, shares = np.ones(size, bool), pool.sizes / pool.sizes.sum()
