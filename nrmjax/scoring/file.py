@@ -87,7 +87,7 @@ def write_bank(bank: BankContents, path: PathLike) -> None:
     about = {name: getattr(bank, name) for name in plain} | {
         "epsilon": bank.model.epsilon,
         "reading": bank.rule,
-        "joining": bank.joining and bank.joining[1:],
+        "joining": bank.joining and bank.joining[2:],
         "calibrations": [[view, x._asdict()] for view, x in bank.calibrations.items()],
         "leaderboard": None if board is None else json.loads(board.to_json(orient="split") or ""),
         "item_info": {k: v for k, v in data.item_info.items() if k in _IDENTITY},
@@ -100,7 +100,7 @@ def write_bank(bank: BankContents, path: PathLike) -> None:
         | {"easiness": bank.curves.easiness, "log_odds": bank.curves.log_odds}
         | {"coverage": bank.coverage.astype(np.float32)}
         | {"ability": bank.ability, "votes": bank.votes, "theta_covariance": bank.covariance}
-        | {"pressure": bank.joining and bank.joining.multipliers.astype(np.float32)}
+        | {k: v.astype(np.float32) for k, v in _joining_arrays(bank.joining).items()}
         | {"format_version": FORMAT_VERSION, "bank": as_json(about)},
     )
 
@@ -171,7 +171,14 @@ def _fields(arrays: Arrays, about: Mapping[str, Any]) -> dict[str, Any]:
 
 def _joining(arrays: Arrays, model: LLMNRM, pull: float, floor: float) -> Joining:
     n_items, width = model.slopes.shape
-    return Joining(_finite(arrays, "pressure", n_items, 3 + width), pull, floor)
+    regression = np.stack([_finite(arrays, name, n_items) for name in ("ease", "rise")])
+    return Joining(_finite(arrays, "pressure", n_items, 3 + width), regression, pull, floor)
+
+
+def _joining_arrays(terms: Joining | None) -> dict[str, np.ndarray]:
+    if terms is None:
+        return {}
+    return {"pressure": terms.multipliers, "ease": terms.regression[0], "rise": terms.regression[1]}
 
 
 def _finite(arrays: Arrays, name: str, *shape: int) -> np.ndarray:

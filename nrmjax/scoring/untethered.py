@@ -16,10 +16,9 @@ from nrmjax.results.fit import Fit
 from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, TraitVectors
 from nrmjax.scoring.scorer import Modes, Scorer, TraitPosterior
 
-_COUNTING, _FADING = (
-    0.3,
-    300,
-)  # the weight of counting on a short test, and the length that halves it
+_COUNTING = 0.3  # the weight of counting on a short test
+_FADING = 300  # the length of test that halves it
+_FLATTERY = 0.2  # items that were selected for being steep are this much less so for a new LLM
 _PANEL = 40
 
 
@@ -28,11 +27,14 @@ class Joining(NamedTuple):
 
     Attributes:
         multipliers: Each item's part of the gauge's: on θ, θ²/2, s²/2, then δ.
+        regression: Each item's linear regression of being right on θ: its height at the fleet's
+            mean, and its slope.
         pull: The prior's `accuracy_pull`.
         floor: Its `sharpness_floor`.
     """
 
     multipliers: Float[np.ndarray, "items multipliers"]
+    regression: Float[np.ndarray, "2 items"]
     pull: float
     floor: float
 
@@ -53,12 +55,22 @@ def joining(fit: Fit, items: FrozenItems) -> Joining:
     decided = np.maximum((items.exists * (1 - variance * prior.precision)).sum(1), 1e-6)
     parts = np.tile(decided.sum(0)[:, None], len(totals))
     parts[:, 1] = decided[0]
-    count = fit.observation_rule.observed(data.choice).sum(1)
+    count = (seen := fit.observation_rule.observed(data.choice)).sum(1)
     share = fit.weights * shares(count)
     found = parts / parts.sum(0) * totals * data.n_items * shares(count).max() / (share @ count)
     found[:, 1] /= scale**2
     found[:, 0] = found[:, 0] / scale - shift * found[:, 1]
-    return Joining(found, fit.prior.accuracy_pull, fit.prior.sharpness_floor)
+    theta = fit.theta - fit.theta[count > 0].mean()
+    llms, right = np.maximum(seen.sum(0), 1), data.credit
+    middle, ease = theta @ seen / llms, right.sum(0) / llms
+    spread = theta**2 @ seen - llms * middle**2 + 0.3 * theta.var() + 1e-9
+    rise = (theta @ right - middle * right.sum(0)) / spread
+    return Joining(
+        found,
+        np.stack([ease - rise * middle, rise]),
+        fit.prior.accuracy_pull,
+        fit.prior.sharpness_floor,
+    )
 
 
 def join(
@@ -75,11 +87,8 @@ def join(
     fisher = test.items.item_fisher(panel, test.items.expected(len(llms), fleet.view), votes)
     covariance = np.linalg.inv(coverage[index, None, None] * fisher + test.items.prior_precision)
 
-    # Counting, as the fit did: by each item's linear regression on θ.
     frozen, seen, known = test.solve(sheet), sheet.amount > 0, fleet.traits[:, 0]
-    (centre, spread), count = fleet.moments(known), seen.sum(1)
-    moments = fleet.weight * np.stack([np.ones(len(known)), (known - centre) / spread])
-    ease, rise = moments @ bank.curves(fleet.ability) / fleet.weight.sum()
+    centre, count, (ease, rise) = known.mean(), seen.sum(1), terms.regression
     here = np.maximum(seen @ rise[index] / count, max(0.25 * rise.mean(), 1e-3))
     lead = (sheet.credit.sum(1) - seen @ ease[index]) / count / here
     share, counted = (sheet.credit.sum(1) + 1) / (count + 2), centre + lead
@@ -99,6 +108,7 @@ def join(
     weight = _COUNTING * frozen.unseen / (1 + (count / _FADING) ** 2)
     traits[lost] = frozen.traits[lost]
     traits[:, 0] += np.where(lost, 1, weight * (noise < 1)) * (counted - traits[:, 0])
+    traits[:, 0] = centre + (traits[:, 0] - centre) / (1 - _FLATTERY * frozen.selectivity)
     return frozen._replace(traits=traits, converged=converged | lost)
 
 
