@@ -205,8 +205,9 @@ class TraitPosterior:
             turned = (gradient * last[active]).sum(1) < 0
             length[active] = np.minimum(length[active] * np.where(turned, 0.5, 1.2), 1)
             last[active], size = step, np.maximum(np.abs(step[:, :2]).max(1), 1)
-            traits[active] += step * (length[active] / size)[:, None]
-            active = active[(gradient * step).sum(1) > (1 + self.strength[active]) * _TOLERANCE**2]
+            done = (gradient * step).sum(1) < (1 + self.strength[active]) * _TOLERANCE**2
+            traits[active] += step * np.where(done, 1, length[active] / size)[:, None]
+            active = active[~done]
             if not active.size:
                 break
         return traits, ~np.isin(llms, active)

@@ -101,4 +101,5 @@ def test_real_logs_score_against_the_shipped_bank(shared, folder, least):
         rows = map(json.loads, files[0].read_text(encoding="utf-8").splitlines())
         ids = {str(row["doc_id"]): f"mmlupro-{row['doc']['question_id']}" for row in rows}
         assert [ids[item] for item in new.items[found.source]] == found.data.items.tolist()
-    assert -3 < nrmjax.score(bank, new)["theta"][0] < 1.5
+    row, fleet = nrmjax.score(bank, new).iloc[0], bank.leaderboard()["theta"]
+    assert row["theta_high"] > fleet.min() and row["theta"] < 1.5
