@@ -21,14 +21,15 @@ import json, sys, time, warnings
 warnings.simplefilter("ignore")
 import arviz, jax, numpy, nrmjax
 jax.config.update("jax_enable_compilation_cache", False)
-data, run = nrmjax.read(sys.argv[1]), nrmjax.sample
+data, run = nrmjax.read(sys.argv[1], quiet=True), nrmjax.sample
 wall, cpu = time.perf_counter(), time.process_time()
 found = run(data)
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 theta = getattr(found, "raw_posterior", found.posterior)[["theta"]]
 ess, steps = arviz.ess(theta)["theta"].values, int(found.sample_stats["n_steps"].sum())
-print(json.dumps([nrmjax.__file__, theta.sizes["draw"], ess.min(), numpy.median(ess), steps, wall, cpu]))
-"""  # noqa: E501
+figures = ess.min(), numpy.median(ess), steps, wall, cpu
+print(json.dumps([nrmjax.__file__, theta.sizes["draw"], *figures]))
+"""
 
 
 def measure(name, label, checkout, archive):

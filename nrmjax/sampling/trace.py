@@ -68,7 +68,7 @@ def item_summary(halves: Moments, length: int) -> Float[np.ndarray, "3 items 2*o
     """The mean, sd and split R-hat, from moments (2, chains, …) of chains of this length."""
     first, second = (Moments(*each) for each in zip(*halves, strict=True))
     mean, variance = first.pooled(second, 1 - length // 2 / length)
-    r_hat = r_hat_from_moments(*map(np.concatenate, halves), length // 2)
+    r_hat = r_hat_from_moments(np.vstack(halves.mean), np.vstack(halves.variance), length // 2)
     return np.stack([mean.mean(0), np.sqrt(variance.mean(0) + mean.var(0)), r_hat])
 
 
