@@ -2,14 +2,29 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
 BIN := $(VENV)/bin
+SHAPED := nrmjax.models,nrmjax.engine.derivatives,nrmjax.fitting.penalty,nrmjax.results.ranks
 
-.PHONY: demo test lint package
+.PHONY: demo test shapes floors lint package
 
 demo: $(VENV)/.installed
 	$(BIN)/nrmjax demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(PYTEST_ARGS)
+
+# The numerical core again, with jaxtyping's shapes checked and no silent broadcasting.
+shapes: $(VENV)/.installed-dev
+	PYTHONPATH=tests JAX_NUMPY_RANK_PROMOTION=raise $(BIN)/python -m pytest $(PYTEST_ARGS) \
+		--jaxtyping-packages=$(SHAPED),shapes.checked -k "not mistakes" \
+		tests/models/test_llm_nrm.py tests/models/fleet tests/fitting/test_problem.py tests/results
+
+# The tests with every dependency at the lowest version that pyproject.toml allows.
+floors: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/floors
+	$(BIN)/uv pip install --quiet --python .tools/floors --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python .tools/floors hypothesis pytest pytest-xdist
+	.tools/floors/bin/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

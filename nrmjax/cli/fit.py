@@ -4,6 +4,7 @@ import argparse
 import fnmatch
 import functools
 
+from nrmjax.cli.groups import add_group_argument, groups_of
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.outputs import check_folder, publish
 from nrmjax.cli.runtime import start_jax
@@ -39,12 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--unparsed", choices=["omit", "wrong"], default="omit", help="how to count such answers")
     add("--choices-only", action="store_true", help="reduce probabilities to their top option")
     add("--abilities", choices=["benchmark"], help="add one ability per benchmark")
-    add(
-        "--group",
-        action="append",
-        metavar="NAME=A,B",
-        help="let these benchmarks share one ability; * is a wildcard; repeat for more groups",
-    )
+    add_group_argument(parser, "let these benchmarks share one ability")
     add("--start", metavar="OLD", help="start from this earlier fit, which is quicker")
     add("--anchor", metavar="OLD", help="keep the scale of this earlier fit, and report drift")
     add("--tolerance", type=float, default=0.02, help="in standard errors of θ (default 0.02)")
@@ -68,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
         gate={"auto": None, "open": True, "shut": False}[args.gate],
         tether=args.tether,
         unparsed=args.unparsed,
-        abilities=_groups(args.group, data) if args.group else args.abilities,
+        abilities=_abilities(groups_of(args), data) if args.group else args.abilities,
         start=args.start and load(args.start),
         anchor=args.anchor and load(args.anchor),
         tolerance=args.tolerance,
@@ -82,25 +78,18 @@ def run(args: argparse.Namespace) -> None:
         publish(fit_to(data), args.output, public=args.public, inputs=args.inputs)
 
 
-def _groups(given: list[str], data: Responses) -> dict[str, str]:
+def _abilities(given: dict[str, list[str]], data: Responses) -> dict[str, str]:
     benchmarks, groups = sorted(set(data.benchmark.tolist())), {}
-    for text in given:
-        name, _, members = (part.strip() for part in text.partition("="))
-        if not name or not members:
+    for name, pattern in ((name, x) for name, patterns in given.items() for x in patterns):
+        found = [pattern] if pattern in benchmarks else fnmatch.filter(benchmarks, pattern)
+        if not found:
             raise InputError(
-                f"--group {text}: write a name and its benchmarks, as stem=math,physics."
+                f"--group {name}: no benchmark matches {pattern!r}. There are: {some(benchmarks)}."
             )
-        for pattern in map(str.strip, members.split(",")):
-            found = [pattern] if pattern in benchmarks else fnmatch.filter(benchmarks, pattern)
-            if not found:
+        for benchmark in found:
+            if groups.setdefault(benchmark, name) != name:
                 raise InputError(
-                    f"--group {text}: no benchmark matches {pattern!r}. "
-                    f"There are: {some(benchmarks)}."
+                    f"--group {name}: {benchmark!r} is in {groups[benchmark]!r} already. "
+                    "Put it in one group."
                 )
-            for benchmark in found:
-                if groups.setdefault(benchmark, name) != name:
-                    raise InputError(
-                        f"--group {text}: {benchmark!r} is in {groups[benchmark]!r} already. "
-                        "Put it in one group."
-                    )
     return groups

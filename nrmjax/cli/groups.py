@@ -1,16 +1,19 @@
-"""The --group argument of the commands that break a difference down."""
+"""The --group argument of the commands that take benchmarks together."""
 
 import argparse
 
 
-def add_group_argument(parser: argparse.ArgumentParser) -> None:
+def add_group_argument(
+    parser: argparse.ArgumentParser,
+    effect: str = "a row for these benchmarks or categories together",
+) -> None:
     parser.add_argument(
         "--group",
         action="append",
         type=_group,
         default=[],
         metavar="NAME=A,B",
-        help="a row for these benchmarks or categories together; * is a wildcard; repeatable",
+        help=f"{effect}; * is a wildcard; repeatable",
     )
 
 

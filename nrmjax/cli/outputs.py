@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
 from nrmjax.data.errors import InputError, NrmjaxWarning
-from nrmjax.data.files import atomic, write_csv
+from nrmjax.data.files import atomic, naming, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,9 +62,7 @@ def publish(
             **{k: functools.partial(write_csv, v) for k, v in tables.items() if v is not None},
             "report.html": functools.partial(write_report, fit, public=public),
         }
-        with contextlib.ExitStack() as stack:
-            for name, write in writers.items():
-                write(stack.enter_context(atomic(Path(folder) / name)))
+        _write_together({Path(folder) / name: write for name, write in writers.items()})
     for name in _OCCASIONAL.keys() - writers.keys():
         _remove_stale(Path(folder) / name)
     console.say(fit.headline() + "\n")
@@ -74,6 +73,21 @@ def publish(
     console.note(f"Wrote {', '.join(writers)} to {folder}")
     if public:
         console.note("Only report.html is public: fit.npz and items.csv hold the keys.")
+
+
+def _write_together(writers: dict[Path, Callable[[Path], None]]) -> None:
+    """The last is the slowest, and is written here while a second thread writes the others."""
+
+    def write(path: Path) -> None:
+        with naming(path):
+            writers[path](partial[path])
+
+    with contextlib.ExitStack() as stack:
+        partial = {path: stack.enter_context(atomic(path)) for path in writers}
+        *quick, slowest = writers
+        others = stack.enter_context(ThreadPoolExecutor(1)).map(write, quick)
+        write(slowest)
+        list(others)
 
 
 def _remove_stale(path: Path) -> None:

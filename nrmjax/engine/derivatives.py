@@ -171,7 +171,7 @@ def item_curvature(view: BlockView, t: CellTerms, items: Items) -> tuple[Blocks,
     if t.gate is not None and t.for_gate_logit is not None and t.llm.gate_slope is not None:
         kappa = t.llm.gate_slope
         own = kappa**2 * (1 - 2 * t.gate) * t.for_gate_logit
-        directions = jnp.eye(2 * width).reshape(2 * width, 2, width, 1) * jnp.ones(n_items)
+        directions = jnp.eye(2 * width).reshape(2 * width, 2, width, 1).repeat(n_items, 3)
         bend = jax.vmap(lambda v: jax.jvp(view.difficulty_gradient, (items,), (v,))[1])(directions)
         exact = (
             (fisher if exact is None else exact)

@@ -82,7 +82,7 @@ def refine_prior(
         prior,
         slope_sd=prior.slope_sd if prior.tether else np.clip(sd[0], 0.25, 1.5),
         intercept_sd=np.clip(sd[1], 0.5, 3.0),
-        position_mean=position,
+        position_mean=tuple(position),
         probability_weight=np.clip(weight, 1, 25),
     )
 

@@ -78,7 +78,7 @@ def _chunk_curvature(
             return (for_llms, derivatives.item_gradient_by_cell(view, t, items)), t
 
         # A cell involves one LLM, so moving a whole row at once gives every LLM's column.
-        moves = jnp.eye(len(llms))[..., None] * jnp.ones(llms.shape[1])
+        moves = jnp.eye(len(llms))[..., None].repeat(llms.shape[1], 2)
         _, (own, across), t = jax.vmap(
             lambda move: jax.jvp(gradients, (llms,), (move,), has_aux=True),
             out_axes=(None, 0, None),

@@ -62,7 +62,7 @@ class ObservationRule(NamedTuple):
             raise InputError(f"unparsed must be 'omit' or 'wrong', not {self.unparsed!r}.")
         return self
 
-    def wrong(self, choice: np.ndarray) -> np.ndarray:
+    def wrong(self, choice: Int8[Any, "*cells"]) -> Bool[Any, "*cells"]:
         """The cells that say only that the answer was wrong."""
         return (choice == WRONG) | ((choice == UNPARSED) & (self.unparsed == "wrong"))
 

@@ -15,6 +15,7 @@ from nrmjax.analysis.measurement import Reliability, assess, dimension_grade, no
 from nrmjax.analysis.profiling import profile_table
 from nrmjax.analysis.survey import Survey, survey
 from nrmjax.data.responses import UNPARSED, WRONG
+from nrmjax.engine.devices import submit
 from nrmjax.models.llm_nrm import LLMNRM
 from nrmjax.report.explorer import item_content
 from nrmjax.report.pairs import pair_content
@@ -31,9 +32,11 @@ _GATE = {
 
 
 def content(fit: Fit, *, public: bool) -> dict[str, Any]:
-    data, found, audit = fit.responses, survey(fit), examine(fit)
+    data, examined = fit.responses, submit(examine, fit)
     order = pd.Index(data.models).get_indexer(fit.standings["model"].to_numpy())
-    results, model = breakdown(fit, found), nominal_model(fit, audit.evidence.curves)
+    pairs, found = pair_content(fit, order, public=public), survey(fit)
+    results, audit = breakdown(fit, found), examined.result()
+    model = nominal_model(fit, audit.evidence.curves)
     bank = assess(fit, found, results, model)
     return {
         "converged": bool(fit.converged),
@@ -43,7 +46,7 @@ def content(fit: Fit, *, public: bool) -> dict[str, Any]:
         "effective_size": fit.effective_size,
         "few_answers": limit.FEW_FOR_A_CELL,
         "llms": _llms(fit, found, results, order),
-        "pairs": pair_content(fit, order, public=public),
+        "pairs": pairs,
         "abilities": _abilities(fit, order),
         "bank": {
             "reliability": _finite(bank.reliability),

@@ -15,6 +15,7 @@ from nrmjax.data.errors import InputError, warn
 from nrmjax.data.files import PathLike
 from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
+from nrmjax.data.scored import optionless
 from nrmjax.models.base import Model
 from nrmjax.models.fleet.relatives import Kinship
 from nrmjax.models.llm_nrm import LLMNRM
@@ -104,7 +105,7 @@ class Fit:
         columns: dict[str, Any] = {
             "item": data.items,
             "benchmark": data.benchmark,
-            "key": np.where(data.scored, "", np.array(list(LETTERS))[data.key]),
+            "key": np.where(optionless(data), "", np.array(list(LETTERS))[data.key]),
             "n_options": data.n_options,
             "n_llms": count,
             "accuracy": data.credit.sum(0, dtype=float) / np.where(count > 0, count, np.nan),

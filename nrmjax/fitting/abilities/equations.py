@@ -62,7 +62,7 @@ def _tiles(rows: Rows, n_traits: int, llms: Array, tiles: Any, weight: Any) -> A
             return log_probs, -cell_log_likelihood(log_probs, seen)
 
         # A cell involves one LLM, so moving a whole row at once gives every LLM's derivative.
-        moves = jnp.eye(n_traits, len(llms))[..., None] * jnp.ones((1, 1, llms.shape[1]))
+        moves = jnp.eye(n_traits, len(llms))[..., None].repeat(llms.shape[1], 2)
         (log_probs, _), (scores, gradient) = jax.vmap(
             lambda move: jax.jvp(evaluate, (llms,), (move,)), out_axes=(None, 0)
         )(moves)

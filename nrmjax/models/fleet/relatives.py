@@ -25,6 +25,7 @@ SLOPE_SD = 0.5  # of an option's slope on ability in logits, about 1 for the key
 _INTERCEPT_SD = 2.0
 _UNRELATED = 0.05  # r₀ on a large bank; on a small one it rises with the noise of r
 _SAME_FAMILY = 0.5  # r from which two LLMs are shown as one family
+_SURE = 2.5  # standard errors by which r must exceed 0 to be shown; one shared slip is not enough
 _NEAREST = 3
 _ROUNDS = 4  # each fits the items with the last one's weights, as a large family bends them
 _STEPS = 4
@@ -56,16 +57,16 @@ def find_relatives(data: Responses, rule: ObservationRule) -> Kinship:
     weight = np.ones(data.n_llms)
     curves = _Curves(data, rule, fit_rasch(data, rule, weight).ability)
     for _ in range(_ROUNDS):
-        correlation, share = _likeness(curves.residuals(weight))
+        correlation, noise, share = _likeness(curves.residuals(weight))
         weight = 1 / (1 + share.sum(1, dtype=float))
-    correlation *= share > 0
+    correlation *= (share > 0) & (correlation > _SURE * noise)
     nearest = np.argsort(-correlation, 1, kind="stable")[:, :_NEAREST]
     family = connected_components(correlation > _SAME_FAMILY, directed=False)[1]
     return Kinship(weight, family, nearest, np.take_along_axis(correlation, nearest, 1))
 
 
-def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[np.ndarray, np.ndarray]:
-    """r for each pair, and the part of a vote that the two share, which is 0 on the diagonal."""
+def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[np.ndarray, ...]:
+    """For each pair: r, its error, and the part of a vote that they share (0 on the diagonal)."""
     size = np.einsum("jki,jki->ji", residuals, residuals)
     total = size.sum(1, keepdims=True) + np.float32(1e-12)
     unit, size = residuals.reshape(len(size), -1) / np.sqrt(total), size / total
@@ -75,7 +76,7 @@ def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[np.nd
     unrelated = np.clip(errors * noise, _UNRELATED, _SAME_FAMILY)
     share = np.clip((correlation - unrelated) / (1 - unrelated), 0, 1)
     np.fill_diagonal(share, 0)
-    return correlation, share
+    return correlation, noise, share
 
 
 class _Curves:

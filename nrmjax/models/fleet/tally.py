@@ -4,9 +4,10 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
 from nrmjax.data.responses import Responses
+from nrmjax.data.scored import optionless
 from nrmjax.models.observation import UNLIMITED, ObservationRule
 
 
@@ -36,10 +37,11 @@ class Tally:
         count, vectors = seen.sum(1), data.has_probs.sum(1)
         accuracy = (right.sum(1) + 0.5) / (count + 1)
         ease = right.sum(0) / np.maximum(seen.sum(0), 1)
+        keyed = ~optionless(data)
         offered, skill = accuracy.copy(), np.full(data.n_llms, np.nan)
-        for j in np.flatnonzero(count):
+        for j in np.flatnonzero(count).tolist():
             offered[j] = ease @ seen[j] / count[j]
-            skill[j] = _skill(data, j, seen[j] & ~data.scored)
+            skill[j] = _skill(data, j, seen[j] & keyed)
         samples = np.full(data.n_llms, float(UNLIMITED))
         if data.n_samples is not None:
             sampled = (data.n_samples > 0) & data.has_probs
@@ -67,8 +69,7 @@ class Tally:
 
 def _skill(data: Responses, llm: int, items: np.ndarray) -> float:
     choice, key, width = data.choice[llm, items], data.key[items], int(data.n_options.max())
-    # Two options and always the same key is how right or wrong alone is often stored.
-    if not key.size or (key.max() == 0 and data.n_options[items].max() == 2):
+    if not key.size:
         return np.nan
     chance, keys = np.mean(1 / data.n_options[items]), np.bincount(key, minlength=width)
     # Where the key is nearly always one letter, picking that letter is no sign of guessing.
@@ -77,7 +78,7 @@ def _skill(data: Responses, llm: int, items: np.ndarray) -> float:
     return float(((np.count_nonzero(choice == key) + 0.5) / (key.size + 1) - chance) / (1 - chance))
 
 
-def shares(amount: Float[Any, " llms"], xp: Any = np) -> Float[Any, " llms"]:
+def shares(amount: Real[Any, " llms"], xp: Any = np) -> Float[Any, " llms"]:
     """Equal for LLMs with at least half as much data as the best covered; less below that."""
     weight = xp.minimum(1, 2 * amount / amount.max())
     return weight / weight.sum()
