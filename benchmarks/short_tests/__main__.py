@@ -96,6 +96,10 @@ def covers(name):
     return lambda x: mean(x, (gap(x, name).abs() < Z95 * x[f"{name}_se"]).where(x[name].notna()))
 
 
+def in_first_repeat(statistic):
+    return lambda x: statistic(x[x["draw"] == "0 0"])
+
+
 def tau(x):
     each = (y.dropna(subset="theta") for _, y in x.groupby("draw"))
     return np.mean([kendalltau(y["theta"], y["accuracy"])[0] for y in each])
@@ -151,8 +155,8 @@ def report(results):
     start("Error in θ, and its coverage")
     for test in ("ranking 41", "long", "one benchmark"):
         for name in ("", *(f", no {x}" for x in ABLATIONS if x != "reach")):
-            line(test + name, values(test + name, error("theta")))
-            line("… covers", values(test + name, covers("theta")), ".0%")
+            line(test + name, values(test + name, in_first_repeat(error("theta"))))
+            line("… covers", values(test + name, in_first_repeat(covers("theta"))), ".0%")
     start("`compare` against a bank covers")
     for name in ("with", "without"):
         line(f"{name} the bank's own luck", values("halves", lambda x, k=name: x[k].mean()), ".0%")
