@@ -18,7 +18,15 @@ members that no page names, are private. For the commands, see `nrmjax COMMAND -
 `python scripts/api_reference.py` builds the page from the docstrings.
 """
 # Members that other modules of the package use.
-_INTERNAL = {"traits", "prediction_blocks", "observation_rule", "standings", "expected_correct"}
+_INTERNAL = {
+    "calibration",
+    "choose",
+    "traits",
+    "prediction_blocks",
+    "observation_rule",
+    "standings",
+    "expected_correct",
+}
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?|\n(?=    ))+)", re.M)
 
 

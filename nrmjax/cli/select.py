@@ -70,7 +70,8 @@ def run(args: argparse.Namespace) -> None:
     console.say(
         f"Chose {len(table):,} items from {table['benchmark'].nunique():,} of its benchmarks."
     )
-    if (share := float(table["information_wrong"].sum() / table["information"].sum())) > 0.005:
+    wrong, total = table[["information_wrong", "information"]].to_numpy().sum(0)
+    if (share := wrong / total) > 0.005:
         console.say(f"The choice among wrong options holds {share:.0%} of their information.")
     console.say(f"Standard error of {what}: about {se}")
     console.say(f"Smallest difference that it detects (at 95%, four times in five): {gap}\n")
