@@ -86,7 +86,7 @@ def uniformity(histograms):
     return float(stats.f.sf((n - k) / (k * (n - 1)) * t_squared, k, n - k))
 
 
-def main(replications=100, n_llms=15, n_items=100):
+def main(replications=200, n_llms=15, n_items=100):
     prior = shipped_prior(n_llms, n_items)
     results = [replicate(prior, seed, n_items) for seed in range(replications)]
     histograms, coverages = zip(*results, strict=True)
