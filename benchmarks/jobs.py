@@ -104,6 +104,18 @@ def choices(n_llms, n_items, blocks="1"):
     return {"cold": times[0], "warm": times[-1], "recovery": recovery}
 
 
+def groups():
+    """A fit with an ability per benchmark, the second time."""
+    found = {}
+    for count in (50, 500):
+        data = nrmjax.simulate(
+            12, 10_000, kind="choice", n_benchmarks=count, offset_sd=0.4
+        ).responses
+        for _ in range(2):
+            found[count] = seconds(lambda data=data: nrmjax.fit(data, abilities="benchmark"))
+    return found
+
+
 def bock(n_llms, n_items, seed):
     """Choices for the peers. The key comes last, where mirt's manual wants the best option."""
     simulation = nrmjax.simulate(

@@ -21,7 +21,8 @@ from benchmarks.common import DATA, header, row, run_parts
 
 ROOT = Path(__file__).resolve().parents[1]
 PEER_CAP = 300  # seconds
-PEER_DRAWS = 5  # recovery varies more between data sets than between programs
+# Recovery varies more between data sets than between programs.
+PEER_DRAWS = int(os.environ.get("NRMJAX_DRAWS", 5))
 PEERS = {
     "nrmjax": [sys.executable, ROOT / "benchmarks/peers/ours.py"],
     "Python mirt": [ROOT / ".tools/peers/bin/python", ROOT / "benchmarks/peers/python_mirt.py"],
@@ -127,6 +128,14 @@ def scaling(cases=((50, 3000), (50, 30_000), (500, 3000), (500, 30_000), (500, 3
         row(label, f"{found['cold']:.1f}", warm, found["MB"], found["recovery"])
 
 
+def groups():
+    header("12 × 10,000 choices", "Warm, s", "Ratio")
+    found = job("groups")
+    for count, seconds in found.items():
+        if count != "MB":
+            row(f"{count} ability groups", f"{seconds:.2f}", f"{seconds / found['50']:.1f}×")
+
+
 def metabench():
     scaling([(5000, 28_000)])
 
@@ -170,4 +179,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 3 and sys.argv[1] == "against":
         against(sys.argv[2])
     else:
-        run_parts(paper, peers, scaling, one_more, metabench)
+        run_parts(paper, peers, scaling, groups, one_more, metabench)

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -158,7 +158,7 @@ class Layout:
             per_item(data.key, 0),
             per_item(data.n_options, 2),
             per_item(data.positional, 0),
-            put(weight, self.mesh),
+            cast(Array, put(weight, self.mesh)),
         )
 
     def pad(self, x: Float[np.ndarray, "*rest llms"]) -> Float[np.ndarray, "*rest padded_llms"]:

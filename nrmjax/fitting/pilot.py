@@ -34,8 +34,8 @@ def first_prior(data: Responses, rule: ObservationRule, fleet: Fleet, tether: fl
     distractors = np.average(data.n_options - 1, weights=rule.observed(data.choice).sum(0))
     ease = 1.2 * np.log(distractors * accuracy / (1 - accuracy))
     prior = Prior(intercept_mean=ease, tether=tether, fleet=fleet)
-    if tether == 0:
-        return prior
+    if tether == 0:  # s = 0 would then fit an LLM at chance with any θ
+        return dataclasses.replace(prior, accuracy_pull=5, sharpness_floor=0.5)
     return dataclasses.replace(prior, slope_mean=fleet.scale, slope_sd=SLOPE_SD * fleet.scale)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -57,10 +57,12 @@ class Prior:
     accuracy_pull: float = 0.0
     sharpness_floor: float = 0.0
     tether: float = TETHER
-    # Not a field, so that priors compare, print and convert to JSON as their numbers alone.
-    fleet: dataclasses.InitVar[Fleet | None] = None
+    if TYPE_CHECKING:
+        fleet: Fleet | None = None
+    else:  # not a field, so that priors compare, print and convert to JSON as their numbers alone
+        fleet: dataclasses.InitVar[Fleet | None] = None
 
-    def __post_init__(self, fleet: Fleet | None) -> None:
+    def __post_init__(self, fleet: Fleet | None) -> None:  # pyright: ignore
         object.__setattr__(self, "fleet", fleet)
         for name in _FIELDS:
             given, several = getattr(self, name), name == "position_mean"
@@ -103,7 +105,8 @@ class Prior:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         # Files of version 1 name no tether, and had none.
         fleet = stored.get("fleet") and Fleet.from_json(stored["fleet"])
-        return cls(**{"tether": 0.0} | stored | {"fleet": fleet})
+        values: Any = {"tether": 0.0} | stored | {"fleet": fleet}
+        return cls(**values)
 
     def for_items(self, xp: Any = np) -> "ItemPrior":
         return ItemPrior(

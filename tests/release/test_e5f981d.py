@@ -123,7 +123,7 @@ def test_a_selection_names_its_questions():
         for i, b, k in zip(data.items, data.benchmark, data.key, strict=True)
     ]
     asked = restrict(read_questions(rows), FILES / "selection.csv")
-    assert {q.id for q in asked} == set(pd.read_csv(FILES / "selection.csv")["item"])
+    assert {q.item for q in asked} == set(pd.read_csv(FILES / "selection.csv")["item"])
 
 
 def test_an_audits_decisions_apply():

@@ -50,7 +50,8 @@ def test_is_the_minimum_that_scipy_finds_for_the_manuals_formula(choice_fit, tet
     choice = np.concatenate([data.choice[:13], data.choice[:1]])
     choice[13, ::7] = data.choice[13, ::7]
     data = nrmjax.Responses.from_arrays(choice=choice, key=data.key)
-    fit, lead = nrmjax.fit(data, tether=tether), np.eye(4)[data.key] - 0.25
+    given = None if tether is None else nrmjax.Prior(position_mean=(0.2, 0, 0, 0))
+    fit, lead = nrmjax.fit(data, prior=given, tether=tether), np.eye(4)[data.key] - 0.25
     prior, fleet, w = fit.prior, fit.prior.fleet, fit.weights
     share, place = w / w.sum(), prior.position_mean - np.mean(prior.position_mean)
     t = (fleet.rasch - share @ fleet.rasch) / fleet.scale

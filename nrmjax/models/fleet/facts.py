@@ -93,7 +93,7 @@ def measure_fleet(
         sample = data.subset(items=even_sample(data, rule, *_KINSHIP_SAMPLE))
         kinship = find_relatives(sample, rule)
     rasch, tally = fit_rasch(data, rule, kinship.weight), Tally.of(data, rule)
-    counts = (x.astype(float) for x in (tally.choices, tally.vectors, tally.samples))
+    counts = 1.0 * tally.choices, 1.0 * tally.vectors, tally.samples
     fleet = Fleet(
         kinship, rasch.ability, rasch.information, *counts, tally.at_chance, 1.0, rule.unparsed
     )

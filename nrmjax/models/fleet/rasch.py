@@ -54,7 +54,8 @@ def fit_rasch(data: Responses, rule: ObservationRule, weight: PerLLM) -> Rasch:
     ability = logit((data.correct.sum(1) + 0.5) / (count + 1))
     easiness, measured_at, size = np.zeros(data.n_items), ability, 0.0
     inverse = np.eye(data.n_llms)
-    for steps in range(_MAX_STEPS):
+    steps = 0
+    while True:
         measure = steps == 0 or size < _REACH < np.abs(ability - measured_at).max()
         p = expit(ability)
         score, information = 0.5 - p, p * (1 - p)
@@ -74,9 +75,10 @@ def fit_rasch(data: Responses, rule: ObservationRule, weight: PerLLM) -> Rasch:
         step = root / weight * (inverse @ (root * score))
         size = np.abs(step).max()
         ability = ability + step / max(1, size)
-        if size < _TOLERANCE:
+        steps += 1
+        if size < _TOLERANCE or steps == _MAX_STEPS:
             break
-    response = (root / weight)[:, None] * inverse * root  # pyright: ignore[reportPossiblyUnbound]
+    response = (root / weight)[:, None] * inverse * root
     return Rasch(ability, easiness, information, response.astype(np.float32))
 
 

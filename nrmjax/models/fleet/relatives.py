@@ -56,17 +56,16 @@ class Kinship(NamedTuple):
 def find_relatives(data: Responses, rule: ObservationRule) -> Kinship:
     weight = np.ones(data.n_llms)
     curves = _Curves(data, rule, fit_rasch(data, rule, weight).ability)
-    for _ in range(_ROUNDS):
-        correlation, noise, share = _likeness(curves.residuals(weight))
-        weight = 1 / (1 + share.sum(1, dtype=float))
-    correlation *= (share > 0) & (correlation > _SURE * noise)
+    for _ in range(_ROUNDS - 1):
+        weight = _likeness(curves.residuals(weight))[0]
+    weight, correlation = _likeness(curves.residuals(weight))
     nearest = np.argsort(-correlation, 1, kind="stable")[:, :_NEAREST]
     family = connected_components(correlation > _SAME_FAMILY, directed=False)[1]
     return Kinship(weight, family, nearest, np.take_along_axis(correlation, nearest, 1))
 
 
-def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[np.ndarray, ...]:
-    """For each pair: r, its error, and the part of a vote that they share (0 on the diagonal)."""
+def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[PerLLM, np.ndarray]:
+    """The weights; and r for each pair that shares some of a vote beyond doubt, or else 0."""
     size = np.einsum("jki,jki->ji", residuals, residuals)
     total = size.sum(1, keepdims=True) + np.float32(1e-12)
     unit, size = residuals.reshape(len(size), -1) / np.sqrt(total), size / total
@@ -76,7 +75,8 @@ def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[np.nd
     unrelated = np.clip(errors * noise, _UNRELATED, _SAME_FAMILY)
     share = np.clip((correlation - unrelated) / (1 - unrelated), 0, 1)
     np.fill_diagonal(share, 0)
-    return correlation, noise, share
+    shown = (share > 0) & (correlation > _SURE * noise)
+    return 1 / (1 + share.sum(1, dtype=float)), correlation * shown
 
 
 class _Curves:
@@ -98,7 +98,7 @@ class _Curves:
 
     def _cells(self) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and residuals. A wrong answer without an option is shared as expected."""
-        p = np.tensordot(self.design, self.terms + self.absent * np.float32([[[0]], [[1]]]), 1)
+        p = np.tensordot(self.design, self.terms + self.absent * np.array([[[0]], [[1]]], "f4"), 1)
         np.exp(np.minimum(p, 60, out=p), out=p)
         p *= (self.seen / p.sum(1))[:, None]
         residuals = self.picked - p
@@ -109,7 +109,7 @@ class _Curves:
 
     def residuals(self, weight: PerLLM) -> Float[np.ndarray, "llms options items"]:
         """Half Newton steps for each option alone, which cannot overshoot as the others move."""
-        precision = np.float32([SLOPE_SD, _INTERCEPT_SD])[:, None, None] ** -2
+        precision = np.array([SLOPE_SD, _INTERCEPT_SD], "f4")[:, None, None] ** -2
         weighted = self.design.T * weight.astype(np.float32)
         moments = np.concatenate([weighted * self.design[:, 0], weighted[1:]])
         for _ in range(_STEPS):
