@@ -235,6 +235,11 @@ def _stick_items(groups):
     groups["item_summary"]["slopes"].loc["r_hat"][:10] = np.nan
 
 
+def _stick_gated_items(groups):
+    _stick_items(groups)
+    groups["posterior"]["fallback"] = groups["posterior"]["position_bias"]
+
+
 def _diverge(groups):
     groups["sample_stats"]["diverging"][0, ::25] = True
 
@@ -252,6 +257,7 @@ def _keep_one_chain(groups):
         (_crawl, "NOT CONVERGED"),
         (_split_sharpness, "disagree"),
         (_stick_items, "too short"),
+        (_stick_gated_items, "Only the items fail"),
         (_diverge, "target_accept=0.95"),
         (_keep_one_chain, "chains=4"),
     ],

@@ -65,6 +65,12 @@ def judge(groups: Datasets) -> Convergence:
             f"The chains disagree or are stuck, so the posterior may have several modes. {fix}, "
             f"or try {ask['warmup'].format(4 * settings['warmup'])}."
         )
+    elif not mixing.good and "fallback" in posterior and mixing._replace(share_of_items=1).good:
+        problems.append(
+            "Only the items fail: the LLMs' draws have mixed. With the gate open an item can have "
+            f"several modes, which more draws may not cure. Shut the gate ({ask['gate']}), or "
+            "distrust the items with a high r_hat."
+        )
     elif not mixing.good:
         gate = f", or shut the gate ({ask['gate']})" if "fallback" in posterior else ""
         more = ask["draws"].format(max(2 * draws, 1000))
