@@ -60,7 +60,8 @@ def fit_default(
     stage, evidence = fitter.settle("Fitting a sample", sample, rows, stage), None
     stage = fitter.standardised(sample, rows, stage)[0]
     if try_gate:
-        ajar = Penalty.of(compiled_rows, prior).mean[rows.n_rows :]
+        penalty = Penalty.of(compiled_rows, stage.prior)
+        ajar = np.minimum(penalty.mean, penalty.walls[1])[rows.n_rows :]
         opened = stage._replace(llms=np.concatenate([stage.llms, ajar]), curvature=None)
         opened = fitter.settle("Opening the gate", sample, compiled_rows, opened)
         shut = fitter.deviance(sample, rows, stage)

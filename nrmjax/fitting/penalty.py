@@ -28,8 +28,7 @@ class Penalty:
             to the whole bank, which would crush an LLM that answered a small part of it.
         mean: The prior mean.
         precision: The prior precision; that of a shared row is divided among the LLMs.
-        floor: The log s below which the prior stiffens.
-        stiffness: The precision that it then gains.
+        walls: Two bounds, and the precision that is added outside those.
     """
 
     rows: Rows
@@ -38,27 +37,33 @@ class Penalty:
     share: PerLLM
     mean: Matrix
     precision: Matrix
-    floor: PerLLM
-    stiffness: PerLLM
+    walls: Float[np.ndarray, "3 rows llms"]
 
     @classmethod
     def of(cls, rows: Rows, prior: Prior, fraction: float = 1.0) -> "Penalty":
         """`fraction` is the share of the items in use."""
         fleet, terms = prior.measured, prior.for_llms(fraction=fraction)
         mean, precision = np.zeros((2, rows.n_rows, len(fleet.weight)))
+        low, high, stiffness = walls = np.zeros((3, *mean.shape))
         for name, span in rows.slices.items():
             mean[span], precision[span] = terms.normals[name]
-        precision[rows.n_own :] /= len(fleet.weight)
+            low[span], high[span], stiffness[span] = terms.walls.get(name, (-np.inf, np.inf, 0))
+        for x in (precision, stiffness):
+            x[rows.n_own :] /= len(fleet.weight)
         gauge = prior.tether == 0, fleet.weight, fleet.share(prior.probability_weight)
-        return cls(rows, *gauge, mean, precision, terms.floor, terms.stiffness)
+        return cls(rows, *gauge, mean, precision, walls)
 
     def __call__(self, llms: Matrix) -> Any:
         """Minus the log prior, up to a constant."""
-        total = 0.5 * (self.precision * (llms - self.mean) ** 2).sum()
-        if not self.rows.switches.sharpness:
-            return total
-        depth = llms[1] - self.floor
-        return total + 0.5 * ((depth < 0) * depth**2 * self.stiffness).sum()
+        return (
+            0.5
+            * (
+                self.precision * (llms - self.mean) ** 2 + self.walls[2] * self._outside(llms) ** 2
+            ).sum()
+        )
+
+    def _outside(self, llms: Matrix) -> Matrix:
+        return llms - llms.clip(self.walls[0], self.walls[1])
 
     def normalise(self, llms: Matrix, xp: Any = np) -> Matrix:
         """Put any matrix in the gauge. `xp` may be JAX's."""
@@ -80,12 +85,9 @@ class Penalty:
 
     def project(self, llms: Matrix, gradient: Matrix) -> tuple[Matrix, Matrix]:
         """Add the prior and go through `normalise`: the gradient, and the curvature that adds."""
-        gradient = gradient + self.precision * (llms - self.mean)
-        curvature = self.precision.copy()
-        if self.rows.switches.sharpness:
-            active = self.stiffness * (llms[1] < self.floor)
-            gradient[1] += active * (llms[1] - self.floor)
-            curvature[1] += active
+        outside, stiffness = self._outside(llms), self.walls[2]
+        gradient = gradient + self.precision * (llms - self.mean) + stiffness * outside
+        curvature = self.precision + stiffness * (outside != 0)
         row, normal, move = self.constraints(llms)
         multiplier = (gradient[row] * move).sum(1)
         np.subtract.at(gradient, row, multiplier[:, None] * normal)

@@ -15,6 +15,9 @@ from nrmjax.models.fleet.relatives import SLOPE_SD
 from nrmjax.models.gauge import Unconstrained
 
 TETHER = 3.0
+# κ per logit. A steeper gate is a switch, through which θ would slip its tether and tell equal LLMs
+# apart. Past it the prior of log κ stiffens, by this much for each answer.
+_STEEPEST_GATE, _GATE_STIFFNESS = 4.0, 0.03
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,7 +141,13 @@ class Prior:
         }
         strict = fleet.choices / xp.maximum(amount, 1) * (1 - fleet.at_chance)
         floor = xp.log(self.sharpness_floor * (0.2 + 0.8 * strict) + 1e-30)
-        return LLMPrior(normals, weight * tether, centre, floor, fraction * weight * amount)
+        ceiling = xp.where(self.tether > 0, xp.log(_STEEPEST_GATE * fleet.scale), np.inf)
+        stiffness = fraction * weight * amount
+        walls = {
+            "sharpness": (floor, np.inf, stiffness),
+            "gate_slope": (-np.inf, ceiling, _GATE_STIFFNESS * stiffness.sum()),
+        }
+        return LLMPrior(normals, walls, weight * tether, centre)
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Prior)]
@@ -161,17 +170,15 @@ class LLMPrior(NamedTuple):
 
     Attributes:
         normals: The mean and the precision of each unconstrained parameter.
+        walls: For some of them, two bounds, and the precision that is added outside those.
         tether: The part of θ's precision that draws it to `centre`.
         centre: t, in units of θ.
-        floor: The log s below which the prior stiffens.
-        stiffness: The precision that it then gains.
     """
 
     normals: dict[str, tuple[Any, Any]]
+    walls: dict[str, tuple[Any, Any, Any]]
     tether: Float[Any, " llms"]
     centre: Float[Any, " llms"]
-    floor: Float[Any, " llms"]
-    stiffness: Float[Any, " llms"]
 
     def log_prob(self, values: Unconstrained, xp: Any = np) -> Float[Any, ""]:
         """Up to a constant."""
@@ -179,9 +186,9 @@ class LLMPrior(NamedTuple):
         for name, x in values.items():
             mean, precision = (xp.broadcast_to(term, x.shape) for term in self.normals[name])
             total -= 0.5 * (precision * (x - mean) ** 2).sum()
-        if "sharpness" in values:
-            depth = xp.minimum(values["sharpness"].ravel() - self.floor, 0)
-            total -= 0.5 * (self.stiffness * depth**2).sum()
+            if name in self.walls:
+                low, high, stiffness = (xp.broadcast_to(term, x.shape) for term in self.walls[name])
+                total -= 0.5 * (stiffness * (x - xp.clip(x, low, high)) ** 2).sum()
         return total
 
 

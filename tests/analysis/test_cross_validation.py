@@ -103,7 +103,8 @@ def test_binary_models_share_one_cost_of_naming_the_distractor(data):
 
 @pytest.mark.filterwarnings("ignore:At chance")
 def test_mistakes_are_named(data):
-    whole = nrmjax.fit(data, model="1pl")
+    with pytest.warns(nrmjax.NrmjaxWarning, match="no tether"):
+        whole = nrmjax.fit(data, model="1pl")
     for model, how, message in (
         (lambda train: whole, {}, "test cells hidden"),
         ("rasch", {}, "no model named"),

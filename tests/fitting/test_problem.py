@@ -30,6 +30,7 @@ def test_loss_and_gradient_are_log_posteriors(probs_fit, changes):
     values = fit.model.parameters()
     llms = rows.pack(values)
     llms[: rows.n_own] += rng.normal(0, 0.2, (rows.n_own, data.n_llms))
+    llms[-1] += 2  # past the gate's wall
     llms = rows.pack(rows.unpack(llms))
     point = problem.at(llms, layout.scatter(np.stack([values["slopes"].T, values["intercepts"].T])))
 

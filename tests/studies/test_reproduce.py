@@ -157,7 +157,7 @@ def test_dates(tmp_path):
         ("benchmark,date\nbenchmark-0,01/02/2024", "line 2: cannot read the date"),
         ("benchmark,date\nbenchmark-0,2020\nbenchmark-0,2021", "line 3: .* two dates"),
         ("benchmark,date\nother,2020", "dates none"),
-        ("benchmark-0,2020", "no header"),
+        ("benchmark-0,2020", "Add a header"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=message):

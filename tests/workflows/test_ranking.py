@@ -63,6 +63,19 @@ def test_equal_fleets_are_rarely_told_apart(kind):
     assert 0.01 < np.mean(called) <= 0.08 and np.mean(narrowed) <= 0.08 and sum(told) >= 7
 
 
+def test_the_gate_does_not_tell_equal_llms_apart():
+    """Weak LLMs that mix confident guesses with answers, which a steep gate could sort."""
+    rng, z = np.random.default_rng(0), []
+    for seed in range(3):
+        data = nrmjax.simulate(3, 1000, seed=seed).responses
+        guesses = rng.dirichlet([9, 0.3, 0.3, 0.3], (3, 1000))
+        probs = np.where(rng.random((3, 1000, 1)) < 0.6, guesses, data.probs)
+        data = nrmjax.Responses.from_arrays(probs=probs, key=data.key)
+        fit = nrmjax.fit(fleet_of(data, rng.permuted(everyone(data), axis=0)), gate=True)
+        z += list(pair_z(fit))
+    assert np.sqrt(np.mean(np.square(z))) < 1.7
+
+
 def test_noise_in_the_logits_costs_ability(probs_fit):
     data, rng = probs_fit[0].responses, np.random.default_rng(0)
     best = data.accuracy.argmax()
