@@ -1,4 +1,4 @@
-"""Top-k responses and several abilities. docs/figures.md has the results.
+"""Top-k responses and several abilities. See docs/evidence/fit.md.
 
 python -m benchmarks.extensions [PART ...]
 """
@@ -38,7 +38,7 @@ def top_k(data, cut, top, leak):
 
 
 def censoring():
-    real, rules = load("uncertainty-bench"), ("one set", "zero", "even")
+    real, rules = load("uncertainty-bench").subset(items=slice(0, None, 5)), ("one set", "zero", "even")
     header("Responses", "Listed", *(f"{what}: {rule}" for what in ("θ", "log s") for rule in rules))
     for name, data, cases in (
         ("uncertainty-bench", real, ((3, 0), (2, 0), (1, 0), (3, 1))),

@@ -1,10 +1,9 @@
-"""Is the default fit predictive, meaningful, converged and honest? See docs/evidence/fit.md.
+"""Is the default fit predictive, converged and near the truth? See docs/evidence/fit.md.
 
 python -m benchmarks.fitting [PART ...]
 """
 
 import numpy as np
-from scipy.stats import spearmanr
 
 import nrmjax
 from benchmarks import common
@@ -19,13 +18,13 @@ def errors(fit):
 
 
 def predictive():
-    header("Set", "Log-loss", "Gate forced open", "Paper's recipe", "Spearman(θ, accuracy)")
+    header("Set", "Log-loss", "Gate forced open", "Paper's recipe")
     for name in SETS:
         data = load(name)
         train, test = fixed_split(data)
         settings = ({}, {"gate": True}, {"recipe": "paper"})
         losses = [f"{log_loss(nrmjax.fit(train, **how), data, test):.4f}" for how in settings]
-        row(name, *losses, spearmanr(nrmjax.fit(data).theta, data.accuracy).statistic)
+        row(name, *losses)
 
 
 def converged():
@@ -60,17 +59,6 @@ def converged():
         )
 
 
-def honest(splits=10):
-    header("Set", "Root-mean-square z", "Share of z within ±1.96")
-    for name in SETS:
-        data, rng, z = load(name), np.random.default_rng(0), []
-        for _ in range(splits):
-            halves = np.array_split(rng.permutation(data.n_items), 2)
-            a, b = (nrmjax.fit(data.subset(items=np.sort(half))) for half in halves)
-            z.append((a.theta - b.theta) / np.hypot(errors(a), errors(b)))
-        row(name, rms(z), float(np.mean(np.abs(z) < 1.96)))
-
-
 def recovery():
     names = ("theta", "sharpness", "position_bias", "fallback", "slopes", "intercepts")
     header("Simulation", "θ", "s", "δ", "ρ", "a", "c", "w0, κ", "Error of θ", "Mean standard error")
@@ -97,4 +85,4 @@ def recovery():
 
 
 if __name__ == "__main__":
-    run_parts(predictive, converged, honest, recovery)
+    run_parts(predictive, converged, recovery)

@@ -26,6 +26,11 @@ _INTERNAL = {
     "observation_rule",
     "standings",
     "expected_correct",
+    "kinship",
+    "about",
+    "stretched",
+    "unconstrained",
+    "with_unconstrained",
 }
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?|\n(?=    ))+)", re.M)
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.manual import ROOT, examples
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+INDEXES = [PAGES[0], ROOT / "docs/formats.md", ROOT / "docs/evidence/README.md"]
 
 
 def anchors(page):
@@ -23,7 +24,7 @@ def test_links():
             path = (page.parent / name).resolve() if name else page
             if not path.exists() or (anchor and anchor not in anchors(path)):
                 broken.append((page.name, target))
-            if page == PAGES[0]:
+            if page in INDEXES:
                 reached.add(path)
     assert not broken
     assert reached >= set(PAGES[1:])

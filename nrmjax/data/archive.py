@@ -1,6 +1,6 @@
 """The responses archive: the fields of `Responses` as the arrays of one `.npz` file.
 
-docs/formats.md has the layout.
+docs/formats/responses.md has the layout.
 """
 
 from collections.abc import Mapping

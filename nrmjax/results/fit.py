@@ -1,4 +1,4 @@
-"""A fitted model, with names, and its file. docs/formats.md has the file's layout."""
+"""A fitted model, with names, and its file. docs/formats/fit.md has the file's layout."""
 
 import dataclasses
 import functools
