@@ -16,7 +16,7 @@ from nrmjax.collectors.endpoint import ROUTES, Endpoint
 from nrmjax.collectors.journal import journal_path, open_journal
 from nrmjax.collectors.local import DTYPES, LocalModel
 from nrmjax.collectors.questions import Question, read_questions, restrict
-from nrmjax.collectors.session import AdaptiveTest, Session
+from nrmjax.collectors.session import Examiner, Session
 from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.files import PathLike, ledger
 from nrmjax.data.progress import progress_bar
@@ -35,7 +35,7 @@ def collect(
     output: PathLike | None = None,
     name: str | None = None,
     items: Any = None,
-    adaptive: AdaptiveTest | None = None,
+    adaptive: Examiner | None = None,
     benchmark: str | None = None,
     split: str | None = None,
     subset: str | None = None,
@@ -203,7 +203,7 @@ def _check_replaceable(output: Path, new: Responses, *, resumed: bool) -> None:
 
 
 def _adapt(
-    test: AdaptiveTest,
+    test: Examiner,
     session: Session,
     offered: Sequence[Question],
     as_responses: Callable[[Question, Answer | None], Responses],

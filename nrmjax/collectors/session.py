@@ -12,7 +12,7 @@ from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
 
 
-class AdaptiveTest(Protocol):
+class Examiner(Protocol):
     """Picks each question from the answers so far."""
 
     def restrict(self, available: Responses) -> None:

@@ -20,7 +20,7 @@ from nrmjax.models.observation import ObservationRule
 from nrmjax.models.posterior import log_posterior
 
 
-class _Loss(NamedTuple):
+class _ModuleLoss(NamedTuple):
     constants: Model
     data: Responses
     unparsed: Any
@@ -48,7 +48,7 @@ def fit_module(
         raise InputError(f"{type(model).__name__} has no floating-point array to fit. Add one.")
     _check_normalised(model, data)
     seen = data if rule.censored else dataclasses.replace(data, unreported=None)
-    loss = _Loss(constants, jax.device_put(seen), rule.unparsed)
+    loss = _ModuleLoss(constants, jax.device_put(seen), rule.unparsed)
     variables, found = descent.run(loss, variables)
     _check_normalised(fitted := loss.model(variables), data)
     return fitted, found

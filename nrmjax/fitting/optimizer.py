@@ -21,7 +21,7 @@ from nrmjax.models.posterior import log_prior
 from nrmjax.models.prior import Prior
 
 
-class Loss(NamedTuple):
+class DefaultLoss(NamedTuple):
     """Minus `log_posterior`, of the parameters by name with log s and log κ, on the fast engine."""
 
     design: Design
@@ -29,7 +29,7 @@ class Loss(NamedTuple):
     tiling: Tiling
 
     @classmethod
-    def of(cls, data: Responses, rule: ObservationRule, prior: Prior) -> "Loss":
+    def of(cls, data: Responses, rule: ObservationRule, prior: Prior) -> "DefaultLoss":
         tiling = Tiling.of(data, rule, prior.measured.weight)
         return cls(Design.of(data), jax.device_put(prior), tiling)
 
@@ -57,7 +57,7 @@ def descend(
     start = _on_positive(rows.unpack(llms), np.log) | {"slopes": slopes, "intercepts": intercepts}
     start = {name: np.array(x, device_float()) for name, x in start.items()}
 
-    loss, state = Loss.of(data, rule, problem.prior), None
+    loss, state = DefaultLoss.of(data, rule, problem.prior), None
     for raw, steps, _ in descent._replace(max_steps=newton.max_steps).rounds(loss, start):
         values = _on_positive(jax.device_get(raw), lambda x: np.exp(x, dtype=float))
         items = layout.scatter(np.stack([values["slopes"].T, values["intercepts"].T]))

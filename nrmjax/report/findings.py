@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import nrmjax
 from nrmjax.analysis.comparing.changes import Flip
-from nrmjax.analysis.comparing.intervals import Estimate
+from nrmjax.analysis.comparing.intervals import Change
 from nrmjax.analysis.comparing.verdicts import Outcome, Row, Rules
 
 FORMAT_VERSION = 1
@@ -18,7 +18,7 @@ _QUESTION_WIDTH = 70
 _COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
 
 
-class Block(NamedTuple):
+class Passage(NamedTuple):
     """Lines, of which the first is a heading if `titled`; or a table, with its `left` columns."""
 
     lines: Sequence[str] = ()
@@ -41,10 +41,10 @@ class Findings(NamedTuple):
         verdicts = {outcome.rows[0].verdict for outcome in self.outcomes}
         return next(word for word in ("fail", "undecided", "pass") if word in verdicts)
 
-    def blocks(self, top: int) -> Iterator[Block]:
+    def blocks(self, top: int) -> Iterator[Passage]:
         """A summary, then each candidate with its `top` worst parts and lost answers."""
         margin = f"{self.rules.margin:g} point{'s' * (self.rules.margin != 1)}"
-        yield Block(
+        yield Passage(
             [
                 f"Baseline: {self.baseline}",
                 f"Margin: {margin} of {_NAMES[self.rules.measure]}. Differences are in points, "
@@ -56,14 +56,14 @@ class Findings(NamedTuple):
             yield _table("candidate", names, [outcome.rows[0] for outcome in self.outcomes])
         for outcome in self.outcomes:
             title = f"{outcome.rows[0].verdict.upper()}: {outcome.model}"
-            yield Block([title, *_verdict(outcome, self.rules), *_evidence(outcome)], titled=True)
+            yield Passage([title, *_verdict(outcome, self.rules), *_evidence(outcome)], titled=True)
             yield from _parts(outcome.rows[1:], top)
             yield from _losses(outcome.flips, top)
 
     def markdown(self, top: int) -> str:
         blocks = list(self.blocks(top))
         if self.warnings:
-            blocks.insert(1, Block([f"Warning from reading: {text}" for text in self.warnings]))
+            blocks.insert(1, Passage([f"Warning from reading: {text}" for text in self.warnings]))
         pieces, size = [f"## nrmjax check: {self.verdict}"], 0
         for piece in map(_markdown, blocks):
             if (size := size + len(piece) + 2) > _COMMENT_LIMIT:
@@ -110,7 +110,7 @@ def _points(share: float) -> str:
     return "-" if math.isnan(share) else f"{100 * share:+.2f}"
 
 
-def _interval(found: Estimate | Row) -> str:
+def _interval(found: Change | Row) -> str:
     return "-" if math.isnan(found.low) else f"[{_points(found.low)}, {_points(found.high)}]"
 
 
@@ -159,7 +159,7 @@ def _evidence(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _table(title: str, names: Sequence[str], rows: Sequence[Row]) -> Block:
+def _table(title: str, names: Sequence[str], rows: Sequence[Row]) -> Passage:
     def verdict(row: Row) -> str:
         remarks = ["worse"] * (row.worse and row.verdict != "fail" and row.kind != "overall")
         remarks += [f"{row.n_missing:,} missing"] * bool(row.n_missing)
@@ -174,20 +174,20 @@ def _table(title: str, names: Sequence[str], rows: Sequence[Row]) -> Block:
         "items": [f"{row.n_items:,}" for row in rows],
         "verdict": [verdict(row) for row in rows],
     }
-    return Block(columns=columns, left=(title, "verdict"))
+    return Passage(columns=columns, left=(title, "verdict"))
 
 
-def _parts(rows: Sequence[Row], top: int) -> Iterator[Block]:
+def _parts(rows: Sequence[Row], top: int) -> Iterator[Passage]:
     """The worst `top`, and with them every group and every part that is shown to be worse."""
     shown = [row for k, row in enumerate(rows) if k < top or row.worse or row.kind == "group"]
     if shown:
         which = f"{len(shown):,} of {len(rows):,} parts" if len(shown) < len(rows) else "Parts"
-        yield Block([f"{which}, worst first. The intervals hold all at once, with 95%."])
+        yield Passage([f"{which}, worst first. The intervals hold all at once, with 95%."])
         names = [row.benchmark + " (group)" * (row.kind == "group") for row in shown]
         yield _table("benchmark", names, shown)
 
 
-def _losses(flips: Sequence[Flip], top: int) -> Iterator[Block]:
+def _losses(flips: Sequence[Flip], top: int) -> Iterator[Passage]:
     def change(flip: Flip) -> str:
         scores, answers = (
             (flip.baseline, flip.candidate),
@@ -211,11 +211,11 @@ def _losses(flips: Sequence[Flip], top: int) -> Iterator[Block]:
         }
         if any(flip.question for flip in shown):
             columns["question"] = [brief(flip.question or "") for flip in shown]
-        yield Block([f"{which} answers lost, largest first. --json lists all that changed."])
-        yield Block(columns=columns, left=tuple(columns))
+        yield Passage([f"{which} answers lost, largest first. --json lists all that changed."])
+        yield Passage(columns=columns, left=tuple(columns))
 
 
-def _markdown(block: Block) -> str:
+def _markdown(block: Passage) -> str:
     if block.columns:
         rule = [":--" if name in block.left else "--:" for name in block.columns]
         cells = zip(*(map(_escaped, column) for column in block.columns.values()), strict=True)

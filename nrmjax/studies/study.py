@@ -28,7 +28,7 @@ from nrmjax.results.fit import Fit
 from nrmjax.results.stored import restore_model, store_model
 from nrmjax.studies.rows import HARD, SOFT, Method
 from nrmjax.workflows.fitting import fit_checked
-from nrmjax.workflows.settings import Settings
+from nrmjax.workflows.settings import FitSettings
 
 FORMAT_VERSION = 1
 _PART_VERSION = 2  # of a fit, whose prior holds the tether from version 2 on
@@ -148,7 +148,7 @@ class Study:
             self.log(f"{part}: {row.model}, {row.recipe} recipe")
             with jax.enable_x64(x64):  # the setting is per thread
                 rule = ObservationRule(censored=row.recipe != "paper")
-                settings = Settings(model=row.model, recipe=row.recipe, tether=row.tether)
+                settings = FitSettings(model=row.model, recipe=row.recipe, tether=row.tether)
                 found = fit_checked(responses, settings, rule, Cautions(responses.models), tick)
             _save(found, missing[row])
 

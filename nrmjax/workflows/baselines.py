@@ -11,11 +11,11 @@ from nrmjax.fitting.module import fit_module
 from nrmjax.models.base import Design, Model
 from nrmjax.models.baselines import Logistic, SignalDetection, distractor_shares
 from nrmjax.models.observation import ObservationRule
-from nrmjax.workflows.settings import BINARY, LOGISTIC, TOWERS, Settings
+from nrmjax.workflows.settings import BINARY, LOGISTIC, TOWERS, FitSettings
 
 
 def fit_baseline(
-    data: Responses, settings: Settings, rule: ObservationRule, tick: Tick
+    data: Responses, settings: FitSettings, rule: ObservationRule, tick: Tick
 ) -> tuple[Model, Estimate]:
     model, descent, design = settings.model, settings.descent(data, tick), Design.of(data)
     if not isinstance(model, str):

@@ -22,7 +22,7 @@ from nrmjax.results import cautions
 from nrmjax.results.fit import Fit
 from nrmjax.results.ranks import rank_intervals, ranks
 from nrmjax.workflows.abilities import Grouping, read_groups, several_abilities
-from nrmjax.workflows.settings import Settings
+from nrmjax.workflows.settings import FitSettings
 from nrmjax.workflows.starting import carried_over
 
 _FEW_UNPARSED = 0.005  # a share of an LLM's answers that cannot move its rank
@@ -71,7 +71,7 @@ def fit(
             optimiser, and 2,500 for the paper's recipe.
         progress: Show a progress bar. By default it shows in terminals and notebooks.
     """
-    settings = Settings(
+    settings = FitSettings(
         model=model,
         recipe=recipe,
         prior=prior,
@@ -101,7 +101,11 @@ def fit(
 
 
 def fit_checked(
-    data: Responses, settings: Settings, rule: ObservationRule, found: cautions.Cautions, tick: Tick
+    data: Responses,
+    settings: FitSettings,
+    rule: ObservationRule,
+    found: cautions.Cautions,
+    tick: Tick,
 ) -> Fit:
     """The fit itself. What a reader should know of how it went is added to `found`."""
     switches, steps = settings.switches, settings.max_steps
@@ -160,7 +164,7 @@ def fit_checked(
 def _default(
     data: Responses,
     rule: ObservationRule,
-    settings: Settings,
+    settings: FitSettings,
     switches: Switches,
     found: cautions.Cautions,
     how: dict[str, Any],

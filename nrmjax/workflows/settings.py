@@ -30,7 +30,7 @@ _GATES |= {meaning: meaning for meaning in _GATES.values()}
 
 
 @dataclasses.dataclass(kw_only=True)
-class Settings:
+class FitSettings:
     """See `fit`. Once made, `gate` is True, False or None, and `prior` has `tether` in it."""
 
     model: str | Model

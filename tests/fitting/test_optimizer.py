@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import nrmjax
-from nrmjax.fitting.optimizer import Loss
+from nrmjax.fitting.optimizer import DefaultLoss
 from nrmjax.models.llm_nrm import POSITIVE
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
@@ -29,7 +29,7 @@ def test_the_loss_is_minus_the_log_posterior(probs_fit):
         values = {name: jax.numpy.exp(x) if name in POSITIVE else x for name, x in raw.items()}
         return -nrmjax.log_posterior(nrmjax.LLMNRM.for_data(data, **values), data, fit.prior)
 
-    fast = Loss.of(data, fit.observation_rule, fit.prior).__call__
+    fast = DefaultLoss.of(data, fit.observation_rule, fit.prior).__call__
     (ours, gradient), (theirs, autodiff) = (
         jax.jit(jax.value_and_grad(f))(raw) for f in (fast, plain)
     )

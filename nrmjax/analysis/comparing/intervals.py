@@ -34,7 +34,7 @@ _LOG_S = (-45.0, 15.0)  # from δ = −1 to the sample's mean
 _HALVINGS = 30
 
 
-class Estimate(NamedTuple):
+class Change(NamedTuple):
     """Two runs' mean scores, and the second less the first with its interval. NaN without items."""
 
     baseline: float = math.nan
@@ -45,15 +45,15 @@ class Estimate(NamedTuple):
     n_effective: float = 0.0
 
 
-def estimate(scores: Scores, clusters: Clusters, tail: float) -> Estimate:
+def estimate(scores: Scores, clusters: Clusters, tail: float) -> Change:
     """The interval holds the means that are not rejected, with `tail` on each side."""
     if not scores.size:
-        return Estimate()
+        return Change()
     gaps, n = scores[1] - scores[0], _effective(scores, clusters)
     limit = NormalDist().inv_cdf(tail) ** 2 / n
     low, high = (_descend(side, lambda _, evidence: evidence > limit)[0] for side in (gaps, -gaps))
     first, second = scores.mean(1).tolist()
-    return Estimate(first, second, float(gaps.mean()), low, -high, n)
+    return Change(first, second, float(gaps.mean()), low, -high, n)
 
 
 def items_to_reject(scores: Scores, clusters: Clusters, mean: float, tail: float) -> float:

@@ -17,7 +17,7 @@ _SETTINGS = ("tool", *FIELDS, "prompt", "spelling")
 Mask = Bool[np.ndarray, " items"]
 
 
-class Survey(NamedTuple):
+class Overlap(NamedTuple):
     """The baseline's items, those that the candidate lacks, and those that bar a pass."""
 
     asked: Mask
@@ -27,10 +27,10 @@ class Survey(NamedTuple):
     notes: list[str]
 
 
-def survey(two: Responses, unparsed: str, allow: Collection[str]) -> Survey:
+def survey(two: Responses, unparsed: str, allow: Collection[str]) -> Overlap:
     """`two` holds the baseline, then the candidate. An obstacle that is allowed becomes a note."""
     asked, taken = two.choice != MISSING
-    found = Survey(asked, asked & ~taken, np.zeros(two.n_items, bool), [], [])
+    found = Overlap(asked, asked & ~taken, np.zeros(two.n_items, bool), [], [])
 
     def record(kind: str, items: Mask, text: str) -> None:
         if kind in allow:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from nrmjax.analysis.comparing.baseline import beside
 from nrmjax.analysis.comparing.changes import Flip, Shift, flips, position_shifts
-from nrmjax.analysis.comparing.intervals import Estimate, estimate, items_to_reject
+from nrmjax.analysis.comparing.intervals import Change, estimate, items_to_reject
 from nrmjax.analysis.comparing.obstacles import OBSTACLES, survey
 from nrmjax.analysis.comparing.parts import TAIL, Groups, Part, corrected_tail, parts_of
 from nrmjax.analysis.comparing.probabilities import divergence, exact, soft_credit
@@ -46,7 +46,7 @@ class Rules:
         if unknown := sorted(set(self.allow) - set(OBSTACLES)):
             raise InputError(f"allow takes {some(OBSTACLES)}, not {some(unknown)}.")
 
-    def verdict(self, found: Estimate) -> str:
+    def verdict(self, found: Change) -> str:
         edge = -self.margin / 100
         return "pass" if found.low > edge else "fail" if found.high < edge else "undecided"
 
@@ -84,7 +84,7 @@ class Outcome(NamedTuple):
 
     model: str
     rows: list[Row]
-    measures: dict[str, Estimate]
+    measures: dict[str, Change]
     obstacles: list[str]
     notes: list[str]
     shifts: list[Shift]

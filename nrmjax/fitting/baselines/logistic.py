@@ -191,7 +191,7 @@ def _positive_inverse(matrices: np.ndarray, least: float) -> np.ndarray:
     return vectors / np.maximum(np.abs(values), least)[..., None, :] @ vectors.swapaxes(-1, -2)
 
 
-class _Loss(NamedTuple):
+class _JointLoss(NamedTuple):
     """`_Problem`'s objective for an optimiser, with the items not eliminated."""
 
     tiling: Tiling
@@ -250,7 +250,7 @@ def fit_logistic(
         else:
             break
     if descent:
-        loss = _Loss(Tiling.of(_TRAINER.targets(data, rule), rule), mean, problem.sd, share)
+        loss = _JointLoss(Tiling.of(_TRAINER.targets(data, rule), rule), mean, problem.sd, share)
         start = {"theta": tally.starting_theta, "items": mean}
         start = {name: x.astype(device_float()) for name, x in start.items()}
         for raw, steps, _ in descent.rounds(loss, start):  # noqa: B007
