@@ -67,7 +67,11 @@ def fit_default(
         shut = fitter.deviance(sample, rows, stage)
         evidence = 1 - fitter.deviance(sample, compiled_rows, opened) / shut
         if gate or evidence > _GATE_GAIN:
-            rows, stage = compiled_rows, fitter.standardised(sample, compiled_rows, opened)[0]
+            rows = compiled_rows
+            if fitter.own_prior and tether:
+                # An item whose slope can change sign now has two modes. Keep those few.
+                opened = fitter.settle("Choosing the prior", sample, rows, opened, narrow=True)
+            stage = fitter.standardised(sample, rows, opened)[0]
 
     layout = sample
     if sample.index.size < data.n_items:

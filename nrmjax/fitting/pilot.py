@@ -60,8 +60,12 @@ def refine_prior(
     items: Items,
     item_variance: Items,
     dispersion: Float[np.ndarray, " 3"],
+    narrow: bool,
 ) -> Prior:
-    """One round of empirical Bayes, under the Laplace approximation to each item's posterior."""
+    """One round of empirical Bayes, under the Laplace approximation to each item's posterior.
+
+    Under a tether the slopes' spread stays as it is, unless it may `narrow`.
+    """
     width, sd = items.shape[1], prior.for_items().sd
     exists = np.arange(width)[:, None] < data.n_options[index]
     offset = (items - prior_mean(prior, data))[..., index]
@@ -78,9 +82,12 @@ def refine_prior(
     weight, (misfit, spread, freedom) = prior.probability_weight, dispersion
     if freedom > 0:
         weight = spread / max(misfit, 1e-12) * max(1 - total.sum() / freedom, 0.1)
+    bounds, most = (0.25, 1.5), SLOPE_SD * prior.measured.scale
+    if prior.tether:
+        bounds = (most / 2, most) if narrow else (prior.slope_sd, prior.slope_sd)
     return dataclasses.replace(
         prior,
-        slope_sd=prior.slope_sd if prior.tether else np.clip(sd[0], 0.25, 1.5),
+        slope_sd=np.clip(sd[0], *bounds),
         intercept_sd=np.clip(sd[1], 0.5, 3.0),
         position_mean=tuple(position),
         probability_weight=np.clip(weight, 1, 25),

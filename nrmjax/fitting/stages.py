@@ -90,7 +90,9 @@ class Fitter:
         self.steps += found.steps
         return found
 
-    def settle(self, label: str, layout: Layout, rows: Rows, stage: Stage) -> Stage:
+    def settle(
+        self, label: str, layout: Layout, rows: Rows, stage: Stage, narrow: bool = False
+    ) -> Stage:
         """Fit a sample roughly, by turns with choosing the prior, until both settle."""
         for _ in range(_PRIOR_ROUNDS):
             prior = stage.prior
@@ -102,7 +104,7 @@ class Fitter:
             if self.own_prior:
                 items = (layout.gather(x) for x in (point.items, point.item_variance))
                 new = pilot.refine_prior(
-                    prior, self.data, layout.index, *items, curvature.dispersion
+                    prior, self.data, layout.index, *items, curvature.dispersion, narrow
                 )
             if rows.switches.gate:
                 new = dataclasses.replace(new, probability_weight=prior.probability_weight)
