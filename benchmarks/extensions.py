@@ -38,7 +38,8 @@ def top_k(data, cut, top, leak):
 
 
 def censoring():
-    real, rules = load("uncertainty-bench").subset(items=slice(0, None, 5)), ("one set", "zero", "even")
+    real = load("uncertainty-bench").subset(items=slice(0, None, 5))
+    rules = ("one set", "zero", "even")
     header("Responses", "Listed", *(f"{what}: {rule}" for what in ("θ", "log s") for rule in rules))
     for name, data, cases in (
         ("uncertainty-bench", real, ((3, 0), (2, 0), (1, 0), (3, 1))),

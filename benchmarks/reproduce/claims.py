@@ -1,4 +1,4 @@
-"""The paper's claims, judged on the files of one study. The rules are in docs/evidence/claims.md."""
+"""The paper's claims, judged on one study's files by the rules in docs/evidence/claims.md."""
 
 import pandas as pd
 

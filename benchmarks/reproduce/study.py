@@ -1,4 +1,4 @@
-"""The whole study on the four sets and at the paper's size, and the tables of docs/evidence/claims.md.
+"""The whole study on the four sets and at the paper's size, for docs/evidence/claims.md.
 
 python -m benchmarks.reproduce.study DIR [run] [simulation] [tables]
 

@@ -70,3 +70,9 @@ def test_small_saturated_groups_do_not_hide_real_offsets(shared):
     assert about["log_loss_several"] < about["log_loss_one"]
     assert about["spread"]["theta"] > 0.3
     assert fit.abilities().offset_se.max() < 2 * about["spread"]["theta"]
+
+
+def test_large_differences_in_position_bias_converge(shared):
+    data = nrmjax.read(shared / "data" / "uncertainty-bench.npz").subset(items=slice(0, None, 20))
+    fit = nrmjax.fit(data, gate=False, abilities="benchmark")
+    assert fit.converged and fit.settings["abilities"]["spread"]["position_bias"] > 0.3

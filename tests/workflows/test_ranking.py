@@ -50,6 +50,13 @@ def test_relatives_share_a_vote_and_leave_the_original_in_place(count):
     assert "unrelated ones" in repr(after)
 
 
+@pytest.mark.filterwarnings("ignore:Always right")
+def test_being_right_is_no_kinship(choice_fit):
+    data = choice_fit[0].responses
+    perfect = nrmjax.Responses.from_arrays(choice=[*data.choice, data.key, data.key], key=data.key)
+    assert nrmjax.fit(perfect).relatives().family.nunique() == 16
+
+
 @pytest.mark.parametrize("kind", ["choice", "probs"])
 def test_equal_fleets_are_rarely_told_apart(kind):
     rng, called, narrowed, told = np.random.default_rng(0), [], [], []

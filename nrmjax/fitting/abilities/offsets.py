@@ -75,7 +75,7 @@ def fit_offsets(
         [_FIRST_SPREAD * (name in traits and took.any(1).sum() > 1) for name in spans]
     )
     offsets, converged = np.zeros((*took.shape, equations.n_traits)), False
-    terms = equations.at(offsets)
+    terms, move, length = equations.at(offsets), offsets, np.ones((*took.shape, 1))
     dispersion, common = _dispersion(terms, count, kinds), _common_gradient(terms, weight)
     for step in range(max(max_steps, 1)):
         tick("Fitting the offsets", None, None)
@@ -87,8 +87,14 @@ def fit_offsets(
             spread = _spread(found, kinds, spread > 0, weight * took, room, values["theta"])
             variance = (spread @ kinds) ** 2 * (room * took)[..., None]
             found = _shrunk(own, dispersion, offsets, variance)
-        move = found.offsets - offsets
-        offsets = offsets + move / np.maximum(1, np.abs(move).max(2, keepdims=True) / _LONGEST_STEP)
+        # Fisher scoring overshoots where the model misfits, so a move that turns back is shortened.
+        last, move = move, found.offsets - offsets
+        length = np.where(
+            (move * last).sum(2, keepdims=True) < 0, length / 2, np.minimum(1.2 * length, 1)
+        )
+        offsets = offsets + length * move / np.maximum(
+            1, np.abs(move).max(2, keepdims=True) / _LONGEST_STEP
+        )
         left = np.sqrt((move**2).sum() / (found.noise.sum() + 1e-12))
         if converged := bool(step >= _SIZING_STEPS.start and left < tolerance):
             break

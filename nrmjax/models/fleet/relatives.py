@@ -25,7 +25,7 @@ SLOPE_SD = 0.5  # of an option's slope on ability in logits, about 1 for the key
 _INTERCEPT_SD = 2.0
 _UNRELATED = 0.05  # r₀ on a large bank; on a small one it rises with the noise of r
 _SAME_FAMILY = 0.5  # r from which two LLMs are shown as one family
-_SURE = 2.5  # standard errors by which r must exceed 0 to be shown; one shared slip is not enough
+_SHARED_MISTAKES = 10  # to be shown as relatives; being nearly always right is no kinship
 _NEAREST = 3
 _ROUNDS = 4  # each fits the items with the last one's weights, as a large family bends them
 _STEPS = 4
@@ -59,13 +59,15 @@ def find_relatives(data: Responses, rule: ObservationRule) -> Kinship:
     for _ in range(_ROUNDS - 1):
         weight = _likeness(curves.residuals(weight))[0]
     weight, correlation = _likeness(curves.residuals(weight))
+    wrong = (rule.observed(data.choice) & ~data.correct).astype(np.float32)
+    correlation *= wrong @ wrong.T >= _SHARED_MISTAKES
     nearest = np.argsort(-correlation, 1, kind="stable")[:, :_NEAREST]
     family = connected_components(correlation > _SAME_FAMILY, directed=False)[1]
     return Kinship(weight, family, nearest, np.take_along_axis(correlation, nearest, 1))
 
 
 def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[PerLLM, np.ndarray]:
-    """The weights; and r for each pair that shares some of a vote beyond doubt, or else 0."""
+    """The weights; and r for each pair that shares some of a vote, or else 0."""
     size = np.einsum("jki,jki->ji", residuals, residuals)
     total = size.sum(1, keepdims=True) + np.float32(1e-12)
     unit, size = residuals.reshape(len(size), -1) / np.sqrt(total), size / total
@@ -75,8 +77,7 @@ def _likeness(residuals: Float[np.ndarray, "llms options items"]) -> tuple[PerLL
     unrelated = np.clip(errors * noise, _UNRELATED, _SAME_FAMILY)
     share = np.clip((correlation - unrelated) / (1 - unrelated), 0, 1)
     np.fill_diagonal(share, 0)
-    shown = (share > 0) & (correlation > _SURE * noise)
-    return 1 / (1 + share.sum(1, dtype=float)), correlation * shown
+    return 1 / (1 + share.sum(1, dtype=float)), correlation * (share > 0)
 
 
 class _Curves:

@@ -29,7 +29,7 @@ def repeats(table: Table, roles: dict[str, int], context: Context) -> None:
         return
     llms, items = (_with(table, roles, role, name) for role in ("model", "benchmark"))
     if "model" not in roles and guess.hints_at("model", name):
-        inner = nested.inner_names(table)
+        inner = set(nested.inner_names(table)) - {name}
         found = {r: n for r, n in guess.suggest(table, context).items() if n in inner}
         doubt = f"items are answered more than once, and {name!r} could name the LLMs or samples"
         raise table.ambiguous(doubt, found | llms, {"sample": name})
