@@ -44,14 +44,14 @@ class Penalty:
         """`fraction` is the share of the items in use."""
         fleet, terms = prior.measured, prior.for_llms(fraction=fraction)
         mean, precision = np.zeros((2, rows.n_rows, len(fleet.weight)))
-        low, high, stiffness = walls = np.zeros((3, *mean.shape))
+        low, high, stiffness = (np.zeros_like(mean) for _ in range(3))
         for name, span in rows.slices.items():
             mean[span], precision[span] = terms.normals[name]
             low[span], high[span], stiffness[span] = terms.walls.get(name, (-np.inf, np.inf, 0))
         for x in (precision, stiffness):
             x[rows.n_own :] /= len(fleet.weight)
         gauge = prior.tether == 0, fleet.weight, fleet.share(prior.probability_weight)
-        return cls(rows, *gauge, mean, precision, walls)
+        return cls(rows, *gauge, mean, precision, np.stack([low, high, stiffness]))
 
     def __call__(self, llms: Matrix) -> Any:
         """Minus the log prior, up to a constant."""

@@ -84,7 +84,7 @@ def _llms(data: Responses, rows: Rows, prior: Prior, theta_prior: Any) -> dict[s
             raw[name] = _sample(RAW_SITES[name], each).T
 
     # The sites' own densities serve `Predictive`. The factor moves them to the values in the gauge.
-    replaced = terms._replace(stiffness=0).log_prob(raw, jnp)
+    replaced = terms._replace(walls={}).log_prob(raw, jnp)
     if theta_prior is not None:
         raw["theta"] = _own_theta(theta_prior, prior, data.n_llms)
         replaced -= 0.5 * ((terms.normals["theta"][1] - terms.tether) * raw["theta"] ** 2).sum()

@@ -147,12 +147,16 @@ def test_a_table_needs_no_keys(choice_fit, tmp_path):
 def test_a_fit_without_a_tether_scores_as_joining_it_would(choice_fit):
     data = choice_fit[0].responses
     whole = nrmjax.fit(data, tether=0)
-    held = np.argsort(whole.theta)[[4, 9]]
-    rest = ~np.isin(np.arange(data.n_llms), held)
-    fit = nrmjax.fit(data.subset(cells=rest[:, None] & np.ones(data.n_items, bool)), tether=0)
-    rows = in_order(nrmjax.score(fit, new := renamed(data.subset(llms=held))), new)
-    line = np.polyfit(fit.theta[rest], whole.theta[rest], 1)
-    np.testing.assert_allclose(np.polyval(line, rows["theta"]), whole.theta[held], atol=0.12)
+    gaps, errors = [], []
+    for held in np.argsort(whole.theta).reshape(2, -1).T:
+        rest = ~np.isin(np.arange(data.n_llms), held)
+        fit = nrmjax.fit(data.subset(cells=rest[:, None] & np.ones(data.n_items, bool)), tether=0)
+        rows = in_order(nrmjax.score(fit, new := renamed(data.subset(llms=held))), new)
+        line = np.polyfit(fit.theta[rest], whole.theta[rest], 1)
+        gaps += list(np.polyval(line, rows["theta"]) - whole.theta[held])
+        errors += list(line[0] * rows["theta_se"])
+    assert np.mean(np.square(gaps)) ** 0.5 < 0.12
+    assert (np.abs(gaps) < errors).all()
 
 
 def test_perfect_hopeless_and_silent_runs(choice_fit):

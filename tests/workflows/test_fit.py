@@ -94,6 +94,13 @@ def test_is_the_minimum_that_scipy_finds_for_the_manuals_formula(choice_fit, tet
 
         function = jax.jit(jax.value_and_grad(objective))
         best = minimize(function, start, jac=True, method="L-BFGS-B", tol=1e-12)
+        if tether == 0:  # It then has several minima, and the fit's must be no worse.
+            m = fit.model
+            ours = m.theta, np.log(m.sharpness), m.position_bias, m.slopes, m.intercepts
+            near = jax.flatten_util.ravel_pytree(dict(zip("tsdac", ours, strict=True)))[0]
+            near = np.asarray(near, float) + np.random.default_rng(0).normal(0, 0.05, near.size)
+            other, best = best, minimize(function, near, jac=True, method="L-BFGS-B", tol=1e-12)
+            assert best.fun < other.fun + 0.01
         assert moved(np.asarray(parameters(best.x)["theta"]), fit) < 0.1
 
 
