@@ -96,8 +96,8 @@ def as_json(value: Any) -> np.ndarray:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
-    """Write the arrays that are not None, atomically."""
+def write_npz(path: PathLike, arrays: Mapping[str, Any], halved: str | None = None) -> None:
+    """Write the arrays that are not None, atomically; the one named `halved` as float16."""
     with (
         atomic(path) as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -109,4 +109,14 @@ def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
                 bulky = value.dtype.kind == "f" and value.nbytes > 20_000_000
                 archive.compression = zipfile.ZIP_STORED if bulky else zipfile.ZIP_DEFLATED
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, value, allow_pickle=False)
+                    if name == halved:
+                        _write_halved(member, value)
+                    else:
+                        npy.write_array(member, value, allow_pickle=False)
+
+
+def _write_halved(member: IO[bytes], value: np.ndarray) -> None:
+    """A row at a time, since a whole copy would set the peak memory of a large fit."""
+    header = {"descr": "<f2", "fortran_order": False, "shape": value.shape}
+    npy.write_array_header_1_0(member, header)
+    member.writelines(row.astype("<f2").tobytes() for row in value)

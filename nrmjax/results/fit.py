@@ -163,10 +163,10 @@ class Fit:
         about |= {"settings": dict(self.settings), "flags": dict(self.flags)}
         arrays = archive.to_arrays(vars(self.responses)) | parameters | {"fit": as_json(about)}
         if self.responses.probs is not None:
-            arrays["probs"] = self.responses.probs.astype(np.float16)
             arrays["top_option"] = self.responses.choice  # rounding can make ties
         arrays["format_version"] = np.array(FORMAT_VERSION)
-        write_npz(path, arrays | {name: getattr(self, name) for name in _UNCERTAINTY})
+        arrays |= {name: getattr(self, name) for name in _UNCERTAINTY}
+        write_npz(path, arrays, halved="probs")
 
     # What follows serves the rest of the package, and is not public.
 
