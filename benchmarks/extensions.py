@@ -113,9 +113,9 @@ def honest_abilities(splits=2):
         data, rng, z = load(name), np.random.default_rng(0), []
         for _ in range(splits):
             halves = np.array_split(rng.permutation(data.n_items), 2)
-            a, b = (
-                nrmjax.fit(data.subset(items=x), abilities="benchmark").abilities() for x in halves
-            )
+            fits = [nrmjax.fit(data.subset(items=x), abilities="benchmark") for x in halves]
+            assert all(fit.converged for fit in fits)
+            a, b = (fit.abilities() for fit in fits)
             z.append(
                 [
                     (a[x] - b[x]) / np.hypot(a[f"{x}_se"], b[f"{x}_se"])

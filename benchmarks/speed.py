@@ -1,7 +1,8 @@
 """Time and memory beside the naive JAX baseline, R mirt and Python mirt.
 
 python -m benchmarks.speed [PART ...]; scripts/compare-peers.sh installs the peers first.
-python -m benchmarks.speed against CHECKOUT times this checkout beside another.
+python -m benchmarks.speed against CHECKOUT times this checkout's default fit beside another's,
+and python -m benchmarks.speed recipe CHECKOUT a step of the paper's recipe on the real sets.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.common import DATA, header, row, run_parts
+from benchmarks.common import DATA, SETS, header, row, run_parts
 
 ROOT = Path(__file__).resolve().parents[1]
 PEER_CAP = 300  # seconds
@@ -86,8 +87,6 @@ def paper():
 def against(checkout, repeats=3):
     """`nrmjax fit` at the paper's size, by turns, on a file that the other checkout wrote."""
     header("`nrmjax fit` at 189 × 31,554", "Cold, s", "Compilation cached, s", "Peak MB")
-    if not Path(checkout, "nrmjax", "__main__.py").exists():
-        sys.exit(f"{checkout} is no checkout of nrmjax.")
     runs = {Path(checkout).resolve(): [], ROOT: []}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "in.npz")
@@ -101,6 +100,25 @@ def against(checkout, repeats=3):
     for label, found in zip(("The other checkout", "This one"), runs.values(), strict=False):
         cold, cached, megabytes = np.median(found, 0)
         row(label, f"{cold:.1f}", f"{cached:.1f}", round(megabytes))
+
+
+def recipe(checkout, repeats=3):
+    """CPU time of a step: the least by turns, without compiling or setting up."""
+    header("Set", "The other checkout, ms", "This one, ms", "Ratio")
+    code = (
+        "import sys, time, nrmjax\n"
+        "data, times = nrmjax.read(sys.argv[1]), []\n"
+        "for steps in (100, 100, 600):\n"
+        "    start = time.process_time()\n"
+        "    nrmjax.fit(data, recipe='paper', max_steps=steps)\n"
+        "    times.append(time.process_time() - start)\n"
+        "print(2 * (times[2] - times[1]))"
+    )
+    for name in SETS:
+        roots = [checkout, ROOT] * repeats
+        runs = [run(sys.executable, "-c", code, DATA / f"{name}.npz", cwd=root) for root in roots]
+        other, ours = np.reshape([float(x.output.split()[-1]) for x in runs], (-1, 2)).min(0)
+        row(name, f"{other:.2f}", f"{ours:.2f}", f"{ours / other:.1f}")
 
 
 def one_more():
@@ -176,7 +194,9 @@ def peers():
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3 and sys.argv[1] == "against":
-        against(sys.argv[2])
+    if len(sys.argv) == 3 and sys.argv[1] in ("against", "recipe"):
+        if not Path(sys.argv[2], "nrmjax", "__main__.py").exists():
+            sys.exit(f"{sys.argv[2]} is no checkout of nrmjax.")
+        {"against": against, "recipe": recipe}[sys.argv[1]](sys.argv[2])
     else:
         run_parts(paper, peers, scaling, groups, one_more, metabench)

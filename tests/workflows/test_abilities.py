@@ -76,3 +76,11 @@ def test_large_differences_in_position_bias_converge(shared):
     data = nrmjax.read(shared / "data" / "uncertainty-bench.npz").subset(items=slice(0, None, 20))
     fit = nrmjax.fit(data, gate=False, abilities="benchmark")
     assert fit.converged and fit.settings["abilities"]["spread"]["position_bias"] > 0.3
+
+
+def test_offsets_stay_near_on_a_large_bank_with_llms_at_chance(shared):
+    data = nrmjax.read(shared / "data" / "uncertainty-bench.npz")
+    half = np.random.default_rng(0).permutation(data.n_items)[: data.n_items // 2 + 1]
+    fit = nrmjax.fit(data.subset(items=half), gate=False, abilities="benchmark", max_steps=40)
+    assert fit.converged
+    assert np.abs(fit.model.parameters()["bias_offsets"]).max() < 10

@@ -76,11 +76,11 @@ def fit_offsets(
     )
     offsets, converged = np.zeros((*took.shape, equations.n_traits)), False
     terms, move, length = equations.at(offsets), offsets, np.ones((*took.shape, 1))
-    dispersion, common = _dispersion(terms, count, kinds), _common_gradient(terms, weight)
+    dispersion, (pull, shift) = _dispersion(terms, count, kinds), _common_parts(terms, weight)
     for step in range(max(max_steps, 1)):
         tick("Fitting the offsets", None, None)
         terms = equations.at(offsets) if offsets.any() else terms
-        own = terms._replace(gradient=terms.gradient - common)
+        own = terms._replace(gradient=terms.gradient - pull - (terms.information @ shift)[..., 0])
         variance = (spread @ kinds) ** 2 * (room * took)[..., None]
         found = _shrunk(own, dispersion, offsets, variance)
         if step in _SIZING_STEPS and spread.any():
@@ -119,14 +119,28 @@ def _dispersion(
     return (scatter @ kinds.T) / (information @ kinds.T) @ kinds
 
 
-def _common_gradient(terms: Terms, weight: Float[np.ndarray, " llms"]) -> PerOffset:
-    """The part that an LLM has on all groups, or a group with all LLMs. It is the priors' doing."""
+def _common_parts(
+    terms: Terms, weight: Float[np.ndarray, " llms"]
+) -> tuple[PerOffset, Float[np.ndarray, "groups 1 traits 1"]]:
+    """The priors' doing: a gradient that an LLM has on all groups, and a step of a group's LLMs.
+
+    The second stays a step, so that it fades for an LLM whose answers cease to inform its offsets.
+    As a constant gradient it would drive those far away.
+    """
     gradient, information = terms.gradient[..., None], terms.information
-    ridge, rest = np.eye(information.shape[2]), gradient
-    for axis, w in [(0, 1), (1, weight[:, None, None])] * 3:
-        total = (w * information).sum(axis, keepdims=True) + 1e-3 * ridge
-        rest = rest - information @ np.linalg.solve(total, (w * rest).sum(axis, keepdims=True))
-    return (gradient - rest)[..., 0]
+
+    def step(other: np.ndarray, axis: int, w: np.ndarray) -> np.ndarray:
+        total = (w * information).sum(axis, keepdims=True)
+        # A shift of all position biases has no information but rounding, which grows with the bank.
+        total += (1e-3 + 1e-6 * total.max((2, 3), keepdims=True)) * np.eye(total.shape[2])
+        rest = w * (gradient - information @ other)
+        return np.linalg.solve(total, rest.sum(axis, keepdims=True))
+
+    of_llm = of_group = np.zeros_like(gradient)
+    for _ in range(3):
+        of_llm = step(of_group, 0, np.ones(1))
+        of_group = step(of_llm, 1, weight[:, None, None])
+    return (information @ of_llm)[..., 0], of_group
 
 
 def _shrunk(terms: Terms, dispersion: PerOffset, offsets: PerOffset, prior: PerOffset) -> _Shrunk:
