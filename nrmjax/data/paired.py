@@ -56,6 +56,13 @@ def marks(
     return credit, data.answered | ((data.choice == UNPARSED) & (unparsed == "wrong"))
 
 
+def shared_sums(values: Float[np.ndarray, "llms items"], seen: np.ndarray) -> Pairs:
+    """Entry (j, k) sums LLM j's values over the items that LLM k has `seen`."""
+    if seen.all():
+        return np.broadcast_to(values.sum(1)[:, None], (len(values),) * 2)
+    return values @ seen.astype(values.dtype, copy=False).T
+
+
 def paired_differences(
     credit: Float[np.ndarray, "llms items"],
     seen: Bool[np.ndarray, "llms items"],
@@ -66,9 +73,9 @@ def paired_differences(
     # Sums of zeros and ones are exact in single precision, which is twice as quick.
     kind = np.float32 if (binary := np.array_equal(credit, credit > 0)) else np.float64
     weight, credit = seen.astype(kind), credit.astype(kind, copy=False)
-    pairs = (weight, weight), (credit, weight), (credit, credit)
-    count, total, products = ((x @ y.T).astype(float) for x, y in pairs)
-    squares = total if binary else credit**2 @ weight.T
+    count, total = (shared_sums(x, weight).astype(float) for x in (weight, credit))
+    products = (credit @ credit.T).astype(float)
+    squares = total if binary else shared_sums(credit**2, weight)
     n = np.where(count > 0, count, np.nan)
     difference = (total - total.T) / n
     spread = np.maximum(squares + squares.T - 2 * products - n * difference**2, 0)

@@ -1,10 +1,12 @@
 """Ranks, and how sure they are."""
 
+import itertools
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
-from nrmjax.data.paired import paired_differences
+from nrmjax.data.paired import paired_differences, shared_sums
 from nrmjax.data.responses import Responses
 from nrmjax.models.observation import ObservationRule
 
@@ -14,6 +16,7 @@ Pairs = Float[np.ndarray, "llms llms"]
 Z95 = 1.959963984540054
 _TIE = 1e-4  # θ closer than this is rounding
 _DRAWS = 4000
+_NEIGHBOURS = 500  # LLMs, in the order of θ, whose answers are compared at once
 _MOST_SIMULATED = 300  # LLMs; beyond, Šidák's bound, which is a little wider, takes its place
 
 
@@ -59,11 +62,14 @@ def disputed_pairs(
 ) -> Bool[np.ndarray, "llms llms"]:
     """Pairs that θ orders one way and paired accuracy the other, each at 95%."""
     credit, seen = data.credit, rule.observed(data.choice)
-    totals = credit @ seen.T.astype(np.float32)
+    totals = shared_sums(credit, seen)
     opposed = (_z_scores(theta, covariance) > Z95) & (totals < totals.T)
-    if (llms := np.flatnonzero((opposed | opposed.T).any(1))).size:
-        paired = paired_differences(credit[llms], seen[llms], data.clusters)
-        opposed[np.ix_(llms, llms)] &= paired.difference < -Z95 * paired.se
+    blocks = np.array_split(np.argsort(theta), -(-len(theta) // _NEIGHBOURS))
+    for lower, upper in itertools.combinations_with_replacement(blocks, 2):
+        across = opposed[np.ix_(upper, lower)]
+        if (llms := np.union1d(upper[across.any(1)], lower[across.any(0)])).size:
+            paired = paired_differences(credit[llms], seen[llms], data.clusters)
+            opposed[np.ix_(llms, llms)] &= paired.difference < -Z95 * paired.se
     return opposed | opposed.T
 
 
@@ -88,6 +94,9 @@ def _critical_values(theta: PerLLM, covariance: Pairs) -> tuple[PerLLM, float]:
     normal = np.random.default_rng(0).standard_normal((n, _DRAWS), np.float32)
     draws = root[:, np.argsort(theta, kind="stable")].astype(np.float32) @ normal
     inverse = 1 / _errors(covariance).astype(np.float32)
-    largest = np.stack([(np.abs(draws - draws[j]) * inverse[j, :, None]).max(0) for j in range(n)])
+    largest, gaps = np.empty_like(draws), np.empty_like(draws)
+    for j in range(n):
+        np.abs(np.subtract(draws, draws[j], out=gaps), out=gaps)
+        largest[j] = np.multiply(gaps, inverse[j, :, None], out=gaps).max(0)
     for_each = np.maximum(np.quantile(largest, 0.95, 1), Z95)
     return for_each, max(float(np.quantile(largest.max(0), 0.95)), Z95)

@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nrmjax.results.ranks import rank_intervals, ranks
+import nrmjax
+from nrmjax.models.observation import ObservationRule
+from nrmjax.results.ranks import disputed_pairs, rank_intervals, ranks
 
 
 @pytest.mark.parametrize(("n_llms", "repeats"), [(12, 300), (320, 20)])
@@ -27,3 +29,20 @@ def test_ranges_hold_the_rank_in_any_order_of_llms(seed):
     assert (low <= ranks(theta)).all() and (ranks(theta) <= high).all()
     again = rank_intervals(theta[order], root[order] @ root[order].T)
     np.testing.assert_array_equal(again, found[:, order])
+
+
+@pytest.mark.parametrize("neighbours", [4, 500])
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_disputed_pairs_are_those_of_a_plain_loop(monkeypatch, neighbours, missing):
+    monkeypatch.setattr("nrmjax.results.ranks._NEIGHBOURS", neighbours)
+    rng = np.random.default_rng(0)
+    data = nrmjax.simulate(15, 200, kind="choice").responses
+    data = data.subset(cells=rng.random((15, 200)) >= missing)
+    theta, expected = rng.normal(size=15), np.zeros((15, 15), bool)
+    for j, k in np.ndindex(15, 15):
+        gaps = (1.0 * data.correct[j] - data.correct[k])[data.answered[j] & data.answered[k]]
+        error = np.sqrt((gaps.var() + 2 / len(gaps)) / len(gaps))
+        expected[j, k] = theta[j] - theta[k] > 1.96 * 0.02**0.5 and gaps.mean() < -1.96 * error
+    found = disputed_pairs(theta, 0.01 * np.eye(15), data, ObservationRule())
+    assert expected.any()
+    np.testing.assert_array_equal(found, expected | expected.T)
