@@ -64,7 +64,8 @@ class ObservationRule(NamedTuple):
 
     def wrong(self, choice: Int8[Any, "*cells"]) -> Bool[Any, "*cells"]:
         """The cells that say only that the answer was wrong."""
-        return (choice == WRONG) | ((choice == UNPARSED) & (self.unparsed == "wrong"))
+        wrong = choice == WRONG
+        return wrong | (choice == UNPARSED) if self.unparsed == "wrong" else wrong
 
     def observed(self, choice: np.ndarray) -> np.ndarray:
         return (choice >= 0) | self.wrong(choice)

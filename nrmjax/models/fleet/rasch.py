@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit, logit
 
+from nrmjax.data.errors import warn
 from nrmjax.data.responses import Responses
 from nrmjax.models.observation import ObservationRule
 
@@ -22,7 +23,7 @@ _ITEM_PRECISION = 2.0**-2
 _BLOCK_CELLS = 200_000
 _MAX_STEPS = 50
 _TOLERANCE = 1e-4  # in logits
-_REACH = 0.05  # in logits: how far from where it was measured the items' coupling holds
+_REACH = 0.01  # in logits: how far from where it was measured the Hessian holds
 
 
 class Rasch(NamedTuple):
@@ -49,41 +50,42 @@ class Rasch(NamedTuple):
 
 
 def fit_rasch(data: Responses, rule: ObservationRule, weight: PerLLM) -> Rasch:
-    """The joint mode, with each LLM's log-likelihood multiplied by its weight."""
+    """The joint mode, with each LLM's log-likelihood multiplied by its weight.
+
+    Only the priors resist a shift of every t against every b. In a large fleet the Hessian along it
+    is therefore a tiny difference of its two terms, which must be measured at the same point.
+    """
     count = rule.observed(data.choice).sum(1)
     ability = logit((data.correct.sum(1) + 0.5) / (count + 1))
-    easiness, measured_at, size = np.zeros(data.n_items), ability, 0.0
-    inverse = np.eye(data.n_llms)
-    steps = 0
+    easiness, hessian = np.zeros(data.n_items), np.empty((data.n_llms, data.n_llms))
+    measured_at, steps = np.inf, 0
     while True:
-        measure = steps == 0 or size < _REACH < np.abs(ability - measured_at).max()
+        if measure := np.abs(ability - measured_at).max() > _REACH:
+            hessian[:], measured_at = 0, ability
         p = expit(ability)
         score, information = 0.5 - p, p * (1 - p)
-        coupling = np.zeros((data.n_llms, data.n_llms)) if measure else None
         for items in _blocks(data):
             answers = _seen(data, rule, items)
             residual, variance, curvature = _solve_items(ability, easiness[items], weight, *answers)
             score, information = score + residual.sum(1), information + variance.sum(1)
-            if coupling is not None:
+            if measure:
                 variance *= curvature**-0.5
-                coupling += variance @ variance.T
-        # The Schur complement, scaled to a unit diagonal, in which form it changes little with t.
-        root = np.sqrt(weight / information)
-        if coupling is not None:
-            inverse = np.linalg.inv(np.eye(data.n_llms) - root[:, None] * coupling * root)
-            measured_at = ability
-        step = root / weight * (inverse @ (root * score))
-        size = np.abs(step).max()
+                hessian -= variance @ variance.T
+        if measure:  # the Schur complement, with each row divided by its LLM's weight
+            hessian *= weight
+            hessian[np.diag_indices(data.n_llms)] += information
+        step = np.linalg.solve(hessian, score)
+        size, steps = np.abs(step).max(), steps + 1
         ability = ability + step / max(1, size)
-        steps += 1
         if size < _TOLERANCE or steps == _MAX_STEPS:
             break
-    response = (root / weight)[:, None] * inverse * root
-    return Rasch(ability, easiness, information, response.astype(np.float32))
+    if size > _REACH:
+        warn("The Rasch fit to which θ is tethered did not converge, so θ may be off.")
+    return Rasch(ability, easiness, information, np.linalg.inv(hessian).astype(np.float32))
 
 
 def _blocks(data: Responses) -> Iterator[slice]:
-    size = max(256, _BLOCK_CELLS // data.n_llms)
+    size = max(256, _BLOCK_CELLS // data.n_llms, data.n_llms // 4)
     return (slice(start, start + size) for start in range(0, data.n_items, size))
 
 
