@@ -8,8 +8,9 @@ from scipy.special import ndtri, stdtrit
 
 from nrmjax.data.responses import Responses
 
+Influences = tuple[Int[np.ndarray, " block"], Float[np.ndarray, "block llms"]]
+
 FEW_CLUSTERS = 10
-_BATCH = 2048  # items per update
 
 
 def effective_clusters(data: Responses) -> float:
@@ -18,8 +19,7 @@ def effective_clusters(data: Responses) -> float:
 
 
 def clustered_covariance(
-    influences: Iterable[tuple[Int[np.ndarray, " block"], Float[np.ndarray, "block llms"]]],
-    data: Responses,
+    influences: Iterable[Influences], data: Responses
 ) -> Float[np.ndarray, "llms llms"]:
     """Clusters are independent, so the squares of their summed influences add.
 
@@ -30,20 +30,17 @@ def clustered_covariance(
     sizes = np.bincount(cluster)
     slot = np.cumsum(sizes > 1) - 1
     sums, total = np.zeros((slot[-1] + 1, data.n_llms)), np.zeros(data.n_llms)
-    covariance, batch = np.zeros((data.n_llms, data.n_llms)), [np.zeros((0, data.n_llms), "f4")]
+    covariance = np.zeros((data.n_llms, data.n_llms))
     for items, influence in influences:
         total += influence.sum(0)
         joined = sizes[cluster[items]] > 1
         np.add.at(sums, slot[cluster[items[joined]]], influence[joined])
-        batch.append(influence if units < FEW_CLUSTERS else influence[~joined])
-        if sum(map(len, batch)) >= _BATCH:
-            covariance += _square(np.concatenate(batch))
-            del batch[1:]
+        covariance += _square(influence if units < FEW_CLUSTERS else influence[~joined])
     # Influences are taken about their mean, of which a cluster holds one for each of its items.
     mean, alone = total / data.n_items, np.count_nonzero(sizes == 1)
     sums -= sizes[sizes > 1, None] * mean
     rest = alone * mean - sums.sum(0)  # the sum over the items that are alone
-    covariance += _square(np.concatenate(batch)) + alone * np.outer(mean, mean)
+    covariance += alone * np.outer(mean, mean)
     covariance -= np.outer(rest, mean) + np.outer(mean, rest)
     units = max(units, 2)
     return (

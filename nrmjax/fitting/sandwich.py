@@ -8,11 +8,12 @@
 and its influence on θ is H⁻¹ ψ_i. The fleet's scale and weights are taken as constants.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from nrmjax.data.responses import Responses
 from nrmjax.engine.compiling import Kernel, einsum
@@ -21,7 +22,7 @@ from nrmjax.engine.devices import fetch
 from nrmjax.engine.layout import Block, Chunk, over_blocks
 from nrmjax.engine.packing import Rows
 from nrmjax.engine.sweeping import sweep
-from nrmjax.fitting.clusters import clustered_covariance
+from nrmjax.fitting.clusters import Influences, clustered_covariance
 from nrmjax.fitting.inverse import Inverse, to_vector
 from nrmjax.fitting.problem import Point, Problem
 from nrmjax.fitting.schur import Basis
@@ -31,6 +32,7 @@ from nrmjax.models.observation import ObservationRule
 Covariance = Float[np.ndarray, "llms llms"]
 
 _ADDED_ANSWER = 0.5  # the most variance that the Rasch fit's two half answers can have
+_BATCH = 2048  # items
 
 
 @Kernel
@@ -89,19 +91,38 @@ def theta_covariance(
     on_v = (prior.tether / fleet.information * (point.llms[0] - prior.centre)).astype(np.float32)
     share = problem.penalty.share.astype(np.float32)
 
-    def influences() -> Iterator[tuple[Int[np.ndarray, " block"], np.ndarray]]:
+    def untethered() -> Iterator[Influences]:
         common = problem.layout, problem.compiled_rows, problem.lifted(point.llms), point.items
         extra = influence_arguments(problem, basis, inverse)
         for chunk, _, (_, each) in sweep(chunk_influence, *common, extra, -2):
             alone, along = (fetch(x).reshape(-1, x.shape[-1])[: len(chunk.index)] for x in each)
-            t, v = rasch.influence(data, rule, chunk.index)
-            tethered = v.T * on_v - (t - share @ t).T * on_t
-            influence = (along[:, : len(onto_theta)] + tethered @ factors) @ onto_theta
-            influence += tethered * direct
+            influence = along[:, : len(onto_theta)] @ onto_theta
             influence[:, chunk.llms] += alone[:, : len(chunk.llms)]
             yield chunk.index, influence
 
-    return clustered_covariance(influences(), data) + _prior_part(problem, inverse, onto_theta)
+    def tethered(items: np.ndarray, influence: np.ndarray) -> Influences:
+        t, v = rasch.influence(data, rule, items)
+        pull = v.T * on_v - (t - share @ t).T * on_t
+        return items, influence + pull * direct + pull @ factors @ onto_theta
+
+    influences = itertools.starmap(tethered, _batched(untethered()))
+    return clustered_covariance(influences, data) + _prior_part(problem, inverse, onto_theta)
+
+
+def _batched(parts: Iterable[Influences]) -> Iterator[Influences]:
+    """A large fleet's chunks hold few items, and a product with every pair of LLMs needs many."""
+    batch = []
+    for part in parts:
+        if sum(len(items) for items, _ in batch) >= _BATCH:
+            yield _joined(batch)
+            batch = []
+        batch.append(part)
+    yield _joined(batch)
+
+
+def _joined(parts: list[Influences]) -> Influences:
+    items, influence = map(np.concatenate, zip(*parts, strict=True))
+    return items, influence
 
 
 def _prior_part(problem: Problem, inverse: Inverse, onto_theta: np.ndarray) -> Covariance:

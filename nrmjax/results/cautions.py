@@ -47,7 +47,7 @@ def check_calibratable(data: Responses, rule: ObservationRule) -> None:
             "saved fit."
         )
     reached = np.arange(data.n_llms) == seen.sum(1).argmax()
-    while not np.array_equal(reached, wider := seen[:, seen[reached].any(0)].any(1)):
+    while not np.array_equal(reached, wider := (seen & seen[reached].any(0)).any(1)):
         reached = wider
     if (active & ~reached).any():
         raise InputError(

@@ -68,7 +68,7 @@ class Tally:
 
 
 def _skill(data: Responses, llm: int, items: np.ndarray) -> float:
-    choice, key, width = data.choice[llm, items], data.key[items], int(data.n_options.max())
+    choice, key, width = data.choice[llm][items], data.key[items], int(data.n_options.max())
     if not key.size:
         return np.nan
     chance, keys = np.mean(1 / data.n_options[items]), np.bincount(key, minlength=width)
