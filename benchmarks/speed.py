@@ -112,7 +112,7 @@ def recipe(checkout, repeats=3):
         "    start = time.process_time()\n"
         "    nrmjax.fit(data, recipe='paper', max_steps=steps)\n"
         "    times.append(time.process_time() - start)\n"
-        "print(2 * (times[2] - times[1]))"
+        "print(1000 * (times[2] - times[1]) / 500)"
     )
     for name in SETS:
         roots = [checkout, ROOT] * repeats
