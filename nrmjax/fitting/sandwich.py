@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from nrmjax.data.responses import Responses
 from nrmjax.engine.compiling import Kernel, einsum
@@ -30,6 +30,10 @@ from nrmjax.models.fleet.rasch import Rasch
 from nrmjax.models.observation import ObservationRule
 
 Covariance = Float[np.ndarray, "llms llms"]
+# Items, their influence on each θ alone, and their influence along the inverse's factors.
+_Parts = tuple[
+    Int[np.ndarray, " block"], Float[np.ndarray, "block llms"], Float[np.ndarray, "block factors"]
+]
 
 _ADDED_ANSWER = 0.5  # the most variance that the Rasch fit's two half answers can have
 _BATCH = 2048  # items
@@ -91,38 +95,38 @@ def theta_covariance(
     on_v = (prior.tether / fleet.information * (point.llms[0] - prior.centre)).astype(np.float32)
     share = problem.penalty.share.astype(np.float32)
 
-    def untethered() -> Iterator[Influences]:
+    def untethered() -> Iterator[_Parts]:
         common = problem.layout, problem.compiled_rows, problem.lifted(point.llms), point.items
         extra = influence_arguments(problem, basis, inverse)
         for chunk, _, (_, each) in sweep(chunk_influence, *common, extra, -2):
             alone, along = (fetch(x).reshape(-1, x.shape[-1])[: len(chunk.index)] for x in each)
-            influence = along[:, : len(onto_theta)] @ onto_theta
-            influence[:, chunk.llms] += alone[:, : len(chunk.llms)]
-            yield chunk.index, influence
+            own = np.zeros((len(chunk.index), data.n_llms), np.float32)
+            own[:, chunk.llms] = alone[:, : len(chunk.llms)]
+            yield chunk.index, own, along[:, : len(onto_theta)]
 
-    def tethered(items: np.ndarray, influence: np.ndarray) -> Influences:
+    def tethered(items: np.ndarray, own: np.ndarray, along: np.ndarray) -> Influences:
         t, v = rasch.influence(data, rule, items)
         pull = v.T * on_v - (t - share @ t).T * on_t
-        return items, influence + pull * direct + pull @ factors @ onto_theta
+        return items, own + pull * direct + (along + pull @ factors) @ onto_theta
 
     influences = itertools.starmap(tethered, _batched(untethered()))
     return clustered_covariance(influences, data) + _prior_part(problem, inverse, onto_theta)
 
 
-def _batched(parts: Iterable[Influences]) -> Iterator[Influences]:
+def _batched(parts: Iterable[_Parts]) -> Iterator[_Parts]:
     """A large fleet's chunks hold few items, and a product with every pair of LLMs needs many."""
     batch = []
     for part in parts:
-        if sum(len(items) for items, _ in batch) >= _BATCH:
+        if sum(len(items) for items, *_ in batch) >= _BATCH:
             yield _joined(batch)
             batch = []
         batch.append(part)
     yield _joined(batch)
 
 
-def _joined(parts: list[Influences]) -> Influences:
-    items, influence = map(np.concatenate, zip(*parts, strict=True))
-    return items, influence
+def _joined(parts: list[_Parts]) -> _Parts:
+    items, own, along = map(np.concatenate, zip(*parts, strict=True))
+    return items, own, along
 
 
 def _prior_part(problem: Problem, inverse: Inverse, onto_theta: np.ndarray) -> Covariance:
