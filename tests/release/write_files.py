@@ -1,14 +1,10 @@
-"""Write one small file of every stored kind, and the public interface, with the installed release.
+"""Write one small file of every stored kind with the installed release.
 
     python tests/release/write_files.py tests/release/FOLDER
 
 Run it once per release, with that release importable. The answers are simulated.
 """
 
-import argparse
-import dataclasses
-import importlib
-import inspect
 import json
 import os
 import shutil
@@ -18,10 +14,11 @@ import warnings
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import nrmjax
-from nrmjax.cli.main import COMMANDS, main
+from nrmjax.cli.main import main
 
 FITS = {
     "default": ("choices", {}),
@@ -29,6 +26,8 @@ FITS = {
     "abilities": ("choices", {"abilities": "benchmark"}),
     "2pl": ("choices", {"model": "2pl"}),
     "paper": ("probs", {"recipe": "paper", "max_steps": 200}),
+    "untethered": ("choices", {"tether": 0}),
+    "ragged": ("ragged", {}),
 }
 
 
@@ -44,6 +43,33 @@ def write_responses():
     run("convert new-probs.npz -o long-table.csv")
 
 
+def write_ragged():
+    """Scored items, partial credit, repeats, unparsed and missing answers, and clusters."""
+    data, rng = nrmjax.read("choices.npz"), np.random.default_rng(0)
+    scored, choice = np.arange(data.n_items) >= 130, data.choice.copy()
+    choice[:, scored] = ~data.correct[:, scored]
+    choice[rng.random(choice.shape) < 0.05] = -2
+    choice[:3, 100:] = -1
+    partial = np.where(scored & (choice == 1), rng.random(choice.shape), np.nan)
+    probs = np.full((*choice.shape, 4), np.nan)
+    probs[5, :130] = rng.multinomial(4, [0.25] * 4, 130)
+    nrmjax.Responses.from_arrays(
+        choice=choice,
+        probs=probs,
+        n_samples=4 * ~np.isnan(probs[..., 0]),
+        key=np.where(scored, 0, data.key),
+        n_options=np.where(scored, 2, 4),
+        scored=scored,
+        partial=partial,
+        benchmark=np.where(scored, "open", data.benchmark),
+        item_info={"cluster": [i // 2 for i in range(data.n_items)]},
+    ).save("ragged.npz")
+
+
+def write_check():
+    main("check new-probs.npz --baseline llm-12 --json check.json --save-baseline kept.npz".split())
+
+
 def write_fits():
     for name, (source, how) in FITS.items():
         fit = nrmjax.fit(nrmjax.read(f"{source}.npz"), **how)
@@ -52,6 +78,10 @@ def write_fits():
     run("select fit-default.npz -n 20 -o selection.csv --save-bank bank.npz")
     run("score bank.npz new-choices.npz -o scores.csv")
     run("score fit-gate-open.npz new-probs.npz -o scores-gate-open.csv")
+    run("select fit-untethered.npz -n 20 -o selection-untethered.csv --save-bank bank-untethered.npz")
+    run("score bank-untethered.npz new-choices.npz -o scores-untethered.csv")
+    run("select bank.npz -n 40 --rule sample -o sample.csv")
+    run("score bank.npz new-choices.npz --items sample.csv -o scores-sample.csv")
     run("audit fit-default.npz -o audit.csv")
     audit = pd.read_csv("audit.csv", dtype=str, keep_default_na=False)
     audit.loc[:2, "decision"] = [audit["suggested_key"][0] or "A", "drop", "keep"]
@@ -95,63 +125,13 @@ def write_journal():
         server.shutdown()
 
 
-def parameters(function):
-    return [[p.name, p.kind.name] for p in inspect.signature(function).parameters.values()]
-
-
-def interface(public=nrmjax.__all__, commands=COMMANDS):
-    names, flags = {}, {}
-    for name in public:
-        thing = getattr(nrmjax, name)
-        if not inspect.isclass(thing):
-            names[name] = parameters(thing)
-            continue
-        names[name] = None
-        for member, value in vars(thing).items():
-            if not member.startswith("_"):
-                routine = inspect.isfunction(value) or isinstance(value, classmethod)
-                names[f"{name}.{member}"] = parameters(getattr(thing, member)) if routine else None
-        for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ():
-            if not field.name.startswith("_"):
-                names[f"{name}.{field.name}"] = None
-    for command in commands:
-        parser = argparse.ArgumentParser()
-        importlib.import_module(f"nrmjax.cli.{command}").add_arguments(parser)
-        flags[command] = {
-            flag: list(action.choices or ())
-            for action in parser._actions
-            for flag in action.option_strings
-        }
-    return {"names": names, "flags": flags, "columns": columns()}
-
-
-def columns():
-    fit, new = nrmjax.load("fit-abilities.npz"), nrmjax.read("new-choices.npz")
-    return {name: list(table) for name, table in tables(fit, new).items()}
-
-
-def tables(fit, new):
-    """Every table of the Python interface, for a fit with several abilities and new LLMs."""
-    return {
-        "leaderboard": fit.leaderboard(),
-        "items": fit.items(),
-        "abilities": fit.abilities(),
-        "compare": nrmjax.compare(fit, "llm-0", "llm-1"),
-        "by_benchmark": nrmjax.by_benchmark(fit),
-        "profiles": nrmjax.profiles(fit),
-        "audit": nrmjax.audit(fit),
-        "select": nrmjax.select(fit, n=10),
-        "score": nrmjax.score(fit, new),
-        "information": nrmjax.Bank.from_fit(fit).information(),
-    }
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", nrmjax.NrmjaxWarning)
     Path(sys.argv[1]).mkdir(parents=True)
     os.chdir(sys.argv[1])
     write_responses()
+    write_ragged()
+    write_check()
     write_journal()
     write_fits()
     write_posterior()
-    Path("interface.json").write_text(json.dumps(interface()) + "\n")
