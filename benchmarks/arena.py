@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from nrmjax.analysis.arena.bootstrap import bootstrap_spearman
+from nrmjax.studies.arena.bootstrap import bootstrap_spearman
 
 N_LLMS, N_MEASUREMENTS, N_RESAMPLES = 48, 12, 10_000
 

@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 import nrmjax
 from benchmarks.common import DATA, SETS, header, load, row, run_parts
 from benchmarks.ranking import with_relatives
-from nrmjax.analysis.auditing.items import SUSPECT, examine
+from nrmjax.auditing.items import SUSPECT, examine
 
 
 def auroc(score, truth):

@@ -18,10 +18,10 @@ from scipy import optimize, special, stats
 from benchmarks import reading
 from benchmarks.common import header, load, rms, row, run_parts
 from nrmjax import Responses
-from nrmjax.analysis.comparing.intervals import estimate, items_to_reject
-from nrmjax.analysis.comparing.parts import TAIL
-from nrmjax.analysis.comparing.probabilities import soft_credit
-from nrmjax.analysis.comparing.verdicts import MEASURES, Rules, judge
+from nrmjax.comparing.intervals import estimate, items_to_reject
+from nrmjax.comparing.parts import TAIL
+from nrmjax.comparing.probabilities import soft_credit
+from nrmjax.comparing.verdicts import MEASURES, Rules, judge
 
 MARGIN = 0.01
 SIZES = (100, 300, 1000, 3000, 10_000)

@@ -16,12 +16,12 @@ import numpy as np
 
 import nrmjax
 from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, row
-from nrmjax.analysis.arena.bootstrap import bootstrap_spearman
-from nrmjax.data.progress import silent
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.progress import silent
 from nrmjax.sampling.chains import Sampler
 from nrmjax.sampling.coordinates.target import Target
 from nrmjax.sampling.trace import Plan
+from nrmjax.studies.arena.bootstrap import bootstrap_spearman
 
 CHAINS = 4
 NUTS_ITEMS = 1000

@@ -12,9 +12,9 @@ import nrmjax
 from benchmarks.common import fixed_split, header, load, log_loss, rms, row, run_parts
 from nrmjax.fitting.abilities.offsets import fit_offsets
 from nrmjax.fitting.default import MAX_STEPS, TOLERANCE, fit_default
-from nrmjax.models.base import Design
-from nrmjax.models.llm_nrm import Switches
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.base import Design
+from nrmjax.model.llm_nrm import Switches
+from nrmjax.model.observation import ObservationRule
 
 
 def top_k(data, cut, top, leak):

@@ -9,8 +9,8 @@ import nrmjax
 from benchmarks import common
 from benchmarks.common import SETS, fixed_split, header, load, log_loss, rms, row, run_parts
 from nrmjax.fitting.default import TOLERANCE, fit_default
-from nrmjax.models.llm_nrm import Switches
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.llm_nrm import Switches
+from nrmjax.model.observation import ObservationRule
 
 
 def errors(fit):

@@ -12,10 +12,10 @@ import optax
 import nrmjax
 from benchmarks import common
 from nrmjax.data.responses import load_archive
-from nrmjax.engine.gradient import gradient_pass
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
-from nrmjax.models.observation import ObservationRule
+from nrmjax.fitting.engine.gradient import gradient_pass
+from nrmjax.fitting.engine.layout import Layout
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model.observation import ObservationRule
 
 
 def seconds(function, repeats=1):

@@ -16,7 +16,7 @@ from scipy.stats import kendalltau
 import nrmjax
 from benchmarks.common import SETS, fixed_split, header, load, log_loss, rms, row, run_parts
 from nrmjax.data.paired import paired_differences
-from nrmjax.results.ranks import Z95
+from nrmjax.fitting.ranks import Z95
 
 FIVE = os.environ.get("NRMJAX_SETS", ",".join((*SETS, "mlx-quant"))).split(",")
 TETHERS = [float(x) for x in os.environ.get("NRMJAX_TETHERS", "3,0").split(",")]

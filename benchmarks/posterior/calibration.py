@@ -15,7 +15,7 @@ from scipy import stats
 
 import nrmjax
 from benchmarks.common import header, row
-from nrmjax.models.fleet.relatives import Kinship
+from nrmjax.model.fleet.relatives import Kinship
 
 NAMES = ("theta", "sharpness", "position_bias", "slopes", "intercepts")
 BINS = 10

@@ -17,7 +17,7 @@ from benchmarks.common import SETS, header, row
 from benchmarks.short_tests import rivals
 from benchmarks.short_tests.folds import ALL_SETS, Fleet
 from benchmarks.short_tests.trials import Trials, halves
-from nrmjax.results.ranks import Z95
+from nrmjax.fitting.ranks import Z95
 
 REPEATS = 2
 ABLATIONS = {

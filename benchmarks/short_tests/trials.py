@@ -8,7 +8,7 @@ import pandas as pd
 
 import nrmjax
 from benchmarks.short_tests import rivals
-from nrmjax.results.ranks import Z95
+from nrmjax.fitting.ranks import Z95
 
 N = 50  # items for accuracy
 LONG = 1500  # a long test is about this many items, evenly spaced, or the whole bank

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nrmjax.cli.console import say, table
-from nrmjax.data.errors import InputError, warn
+from nrmjax.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from nrmjax.analysis.arena.agreement import Agreement
+    from nrmjax.studies.arena.agreement import Agreement
 
 _IN_A_FOLDER = ("fit.npz", "leaderboard.csv", "posterior.nc")
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _posterior(path: Path) -> Any:
-    from nrmjax.results.posterior.file import opened
+    from nrmjax.sampling.posterior.file import opened
 
     try:
         with opened(path) as tree:
@@ -34,7 +34,7 @@ def _posterior(path: Path) -> Any:
             "`nrmjax sample` wrote."
         ) from None
     if "format_version" in attrs:
-        from nrmjax.results.posterior.summary import posterior_summary
+        from nrmjax.sampling.posterior.summary import posterior_summary
 
         if not posterior_summary(path).converged:
             warn(f"{path}: these chains did not converge, so their θ may be wrong. Sample again.")
@@ -53,7 +53,7 @@ def _scores(path: Path) -> Any:
         from nrmjax.readers.ratings import read_leaderboard
 
         return read_leaderboard(path)
-    from nrmjax.results.fit import load
+    from nrmjax.fitting.result import load
 
     fit = load(path)
     if not fit.converged:
@@ -94,7 +94,7 @@ def _show(result: "Agreement") -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from nrmjax.analysis.arena.agreement import rank_agreement
+    from nrmjax.studies.arena.agreement import rank_agreement
 
     scores = _scores(Path(args.fit))
     _show(

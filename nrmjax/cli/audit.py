@@ -11,11 +11,11 @@ from nrmjax.cli.inputs import add_input_arguments, read_inputs, refuse_reading_f
 from nrmjax.cli.outputs import check_folder
 from nrmjax.cli.runtime import start_jax
 from nrmjax.cli.saved import is_fit
-from nrmjax.data.errors import InputError, NrmjaxWarning
-from nrmjax.data.files import write_csv
+from nrmjax.errors import InputError, NrmjaxWarning
+from nrmjax.files.writing import write_csv
 
 if TYPE_CHECKING:
-    from nrmjax.analysis.auditing.items import Audit
+    from nrmjax.auditing.items import Audit
     from nrmjax.data.responses import Responses
 
 _SHOWN = 10
@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> None:
         refuse_reading_flags(args)
     data = None if saved else read_inputs(args)
     start_jax()
-    from nrmjax.analysis.auditing.items import examine
-    from nrmjax.analysis.measurement import reliability
-    from nrmjax.results.fit import load
-    from nrmjax.workflows.fitting import fit
+    from nrmjax.auditing.items import examine
+    from nrmjax.auditing.measurement import reliability
+    from nrmjax.fitting.result import load
+    from nrmjax.fitting.run import fit
 
     if data is None:
         result = load(args.inputs[0])

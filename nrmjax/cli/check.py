@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from nrmjax.cli import console
 from nrmjax.cli.groups import add_group_argument, groups_of
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
-from nrmjax.data.errors import InputError, NrmjaxWarning, some
-from nrmjax.data.files import atomic, ledger
+from nrmjax.errors import InputError, NrmjaxWarning, some
+from nrmjax.files.writing import atomic, ledger
 
 if TYPE_CHECKING:
     from nrmjax.data.responses import Responses
@@ -58,9 +58,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nrmjax.analysis.comparing.baseline import keep
-    from nrmjax.analysis.comparing.verdicts import Rules, judge
-    from nrmjax.report.findings import Findings
+    from nrmjax.comparing.baseline import keep
+    from nrmjax.comparing.findings import Findings
+    from nrmjax.comparing.verdicts import Rules, judge
 
     rules = Rules(args.margin, args.measure, args.unparsed, groups_of(args), args.allow)
     _check_outputs(args)
@@ -108,7 +108,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 def _read(args: argparse.Namespace) -> "tuple[Responses, str]":
     """The baseline and the candidates in one read, and the baseline's name there."""
-    from nrmjax.analysis.comparing.baseline import MARK, unmark
+    from nrmjax.comparing.baseline import MARK, unmark
 
     name, failure = args.baseline, None
     if name and Path(name).expanduser().exists():

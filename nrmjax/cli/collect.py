@@ -11,7 +11,7 @@ from typing import Any
 from nrmjax.cli.console import say
 from nrmjax.cli.runtime import start_jax
 from nrmjax.cli.score import print_scores
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from nrmjax.collectors.collect import collect
-    from nrmjax.text.records import read_text
+    from nrmjax.files.records import read_text
 
     settings = {name: value for name, value in vars(args).items() if name != "run"}
     if "prompt" in settings:

@@ -13,7 +13,7 @@ from nrmjax.cli.groups import add_group_argument, groups_of
 from nrmjax.cli.inputs import add_input_arguments, read_inputs, refuse_reading_flags
 from nrmjax.cli.runtime import start_jax
 from nrmjax.cli.saved import is_fit
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +39,8 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     """The table that `score` wrote, perhaps saved again by a spreadsheet; None for other files."""
     import pandas as pd
 
-    from nrmjax.text.records import read_records
-    from nrmjax.text.rows import number
+    from nrmjax.files.records import read_records
+    from nrmjax.files.rows import number
 
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
@@ -63,7 +63,7 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
 
 
 def run(args: argparse.Namespace) -> None:
-    from nrmjax.analysis.comparing.pairs import compare
+    from nrmjax.tracking.pairs import compare
 
     only = Path(args.inputs[0]) if len(args.inputs) == 1 else None
     if args.bank:
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
         refuse_reading_flags(args)
         source, names = scores, scores["model"].tolist()
     elif only and is_fit(only):
-        from nrmjax.results.fit import load
+        from nrmjax.fitting.result import load
 
         refuse_reading_flags(args)
         source = load(args.inputs[0])

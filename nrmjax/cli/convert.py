@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from nrmjax.cli.console import note
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
-from nrmjax.data.errors import InputError
-from nrmjax.data.files import ledger
+from nrmjax.errors import InputError
+from nrmjax.files.writing import ledger
 
 if TYPE_CHECKING:
     from nrmjax.data.responses import Responses

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
 from nrmjax.cli.outputs import publish
-from nrmjax.data.errors import NrmjaxWarning
+from nrmjax.errors import NrmjaxWarning
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from nrmjax.data.responses import Responses
-    from nrmjax.results.fit import Fit
+    from nrmjax.fitting.result import Fit
 
 
 def run_corrected(

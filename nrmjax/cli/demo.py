@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> None:
     start_jax()
     import numpy as np
 
-    from nrmjax.models.simulation import simulate
-    from nrmjax.workflows.fitting import fit
+    from nrmjax.fitting.run import fit
+    from nrmjax.model.simulation import simulate
 
     simulation = simulate(n_llms=16, n_items=1000, model="no-gate")
     result = fit(simulation.responses, gate=False)

@@ -8,8 +8,8 @@ from nrmjax.cli.groups import add_group_argument, groups_of
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.outputs import check_folder, publish
 from nrmjax.cli.runtime import start_jax
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import Responses
+from nrmjax.errors import InputError, some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
     # The fit is made with and without the corrections, so they are applied later.
     data = read_inputs(argparse.Namespace(**{**vars(args), "read_corrections": None}))
     start_jax()
-    from nrmjax.results.fit import load
-    from nrmjax.workflows.fitting import fit
+    from nrmjax.fitting.result import load
+    from nrmjax.fitting.run import fit
 
     data = data.as_choices() if args.choices_only else data
     fit_to = functools.partial(

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 if TYPE_CHECKING:
     from nrmjax.data.responses import Responses

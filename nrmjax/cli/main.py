@@ -15,8 +15,8 @@ from typing import Any
 import nrmjax
 from nrmjax.cli import runtime
 from nrmjax.cli.console import allow_any_text, note
-from nrmjax.data.errors import InputError, NrmjaxWarning
-from nrmjax.data.files import Ledger, file_identity, keeping
+from nrmjax.errors import InputError, NrmjaxWarning
+from nrmjax.files.writing import Ledger, file_identity, keeping
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. Only the chosen
 # one is imported, and it imports JAX inside `run`, which may return an exit status.

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
-from nrmjax.data.errors import InputError, NrmjaxWarning
-from nrmjax.data.files import atomic, naming, write_csv
+from nrmjax.errors import InputError, NrmjaxWarning
+from nrmjax.files.writing import atomic, naming, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nrmjax.results.fit import Fit
+    from nrmjax.fitting.result import Fit
 
 # The tables that only some fits write, and how each begins.
 _OCCASIONAL = {"abilities.csv": b"model,group,ability,", "changes.csv": b"model,rank_before,"}

@@ -6,7 +6,7 @@ from pathlib import Path
 from nrmjax.cli.console import note
 from nrmjax.cli.outputs import check_folder
 from nrmjax.cli.runtime import start_jax
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +31,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{output}: the report is one HTML file. Give a name that ends in .html.")
     check_folder(str(output.parent))
     start_jax()
+    from nrmjax.fitting.result import load
     from nrmjax.report.page import write_report
-    from nrmjax.results.fit import load
 
     write_report(load(source), output, public=args.public, title=args.title)
     note(f"Wrote {output}")

@@ -11,7 +11,7 @@ from nrmjax.cli import console
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.outputs import check_folder
 from nrmjax.cli.runtime import start_jax
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 from nrmjax.studies import STUDIES
 
 

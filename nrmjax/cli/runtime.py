@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nrmjax.cli.console import note
-from nrmjax.data.errors import some
-from nrmjax.data.files import Ledger
-from nrmjax.data.stopping import run_cleanups
+from nrmjax.errors import some
+from nrmjax.files.stopping import run_cleanups
+from nrmjax.files.writing import Ledger
 
 CACHE_FAULT = r"Error (?:reading|writing) persistent compilation cache entry for '([\w.-]+)'"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -15,13 +15,13 @@ from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.outputs import check_folder, print_leaderboard
 from nrmjax.cli.runtime import start_jax
 from nrmjax.cli.saved import is_fit
-from nrmjax.data.errors import InputError, NrmjaxWarning, some
-from nrmjax.data.files import atomic, write_csv
+from nrmjax.errors import InputError, NrmjaxWarning, some
+from nrmjax.files.writing import atomic, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nrmjax.results.fit import Fit
+    from nrmjax.fitting.result import Fit
 
 # In the order of `check_settings`.
 _SETTINGS = ("chains", "draws", "warmup", "seed", "target_accept", "max_tree_depth", "memory_mb")
@@ -72,9 +72,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _fit(args: argparse.Namespace) -> "Fit":
-    from nrmjax.models.llm_nrm import VARIANTS
-    from nrmjax.results.fit import load
-    from nrmjax.workflows.fitting import fit
+    from nrmjax.fitting.result import load
+    from nrmjax.fitting.run import fit
+    from nrmjax.model.llm_nrm import VARIANTS
 
     if args.model not in (None, *VARIANTS):
         raise InputError(f"Cannot sample {args.model!r}. --model is one of {', '.join(VARIANTS)}.")
@@ -99,10 +99,10 @@ def _fit(args: argparse.Namespace) -> "Fit":
 def run(args: argparse.Namespace) -> None:
     check_folder(args.output)
     start_jax()
-    from nrmjax.models.prior import Prior
-    from nrmjax.results.posterior import file as posterior_file
-    from nrmjax.results.posterior.summary import posterior_summary
-    from nrmjax.workflows.sampling import check_settings, sample
+    from nrmjax.model.prior import Prior
+    from nrmjax.sampling.posterior import file as posterior_file
+    from nrmjax.sampling.posterior.summary import posterior_summary
+    from nrmjax.sampling.run import check_settings, sample
 
     settings: dict[str, Any] = {name: getattr(args, name) for name in _SETTINGS}
     check_settings(*settings.values())

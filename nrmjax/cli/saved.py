@@ -3,8 +3,8 @@
 import zipfile
 from pathlib import Path
 
-from nrmjax.data.errors import some, warn
-from nrmjax.data.files import PathLike
+from nrmjax.errors import some, warn
+from nrmjax.files.writing import PathLike
 
 _LOGS = {".json", ".jsonl", ".ndjson", ".eval", ".parquet"}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nrmjax.cli import console
 from nrmjax.cli.inputs import add_input_arguments, reading_options
 from nrmjax.cli.runtime import start_jax
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def print_scores(rows: "pd.DataFrame") -> None:
 def run(args: argparse.Namespace) -> None:
     check_output(args.output, ".csv", [*args.inputs, *filter(None, [args.items])])
     start_jax()
-    from nrmjax.data.files import write_csv
+    from nrmjax.files.writing import write_csv
     from nrmjax.scoring.answers import read_answers
     from nrmjax.scoring.bank import Bank
     from nrmjax.scoring.scores import score

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     ):
         check_output(output, suffix, [args.fit, str(Path(args.fit) / "fit.npz")])
     start_jax()
-    from nrmjax.data.files import atomic, write_csv
+    from nrmjax.files.writing import atomic, write_csv
     from nrmjax.scoring.bank import Bank
     from nrmjax.scoring.choosing import select
     from nrmjax.scoring.selection.export import RUNS_FOLDER, lm_eval_samples

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from nrmjax.collectors.prompts import Prompt
 from nrmjax.data.responses import UNPARSED
-from nrmjax.text import labels
-from nrmjax.text.completions import MOST_MASS, mean_bound, measured, option_mass
-from nrmjax.text.replies import by_text, choice_of_text
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text, choice_of_text
+from nrmjax.replies.completions import MOST_MASS, mean_bound, measured, option_mass
 
 _LISTED = re.compile(r"[\s*(]*[A-Z]([.):]|$)")
 

@@ -16,7 +16,7 @@ import urllib.request
 from email.message import Message
 from typing import Any
 
-from nrmjax.data.errors import InputError, warn
+from nrmjax.errors import InputError, warn
 
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 30.0

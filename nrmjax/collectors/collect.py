@@ -17,11 +17,11 @@ from nrmjax.collectors.journal import journal_path, open_journal
 from nrmjax.collectors.local import DTYPES, LocalModel
 from nrmjax.collectors.questions import Question, read_questions, restrict
 from nrmjax.collectors.session import Examiner, Session
-from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import PathLike, ledger
-from nrmjax.data.progress import progress_bar
 from nrmjax.data.responses import UNPARSED, Responses, load_archive
-from nrmjax.text.completions import option_of_token
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.writing import PathLike, ledger
+from nrmjax.progress import progress_bar
+from nrmjax.replies.completions import option_of_token
 
 _SCORING = {"logprobs": "letter", "choices": "generated"}
 _SMALLEST_CONTEXT = 500  # shorter prompts often tie by chance

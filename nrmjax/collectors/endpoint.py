@@ -19,10 +19,10 @@ from nrmjax.collectors.client import (
     RejectedError,
 )
 from nrmjax.collectors.prompts import PROBE, Prompt
-from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import UNPARSED
-from nrmjax.data.stopping import cleanup
-from nrmjax.text.completions import SENTINEL, text_of, tokens_of
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.stopping import cleanup
+from nrmjax.replies.completions import SENTINEL, text_of, tokens_of
 
 ROUTES = {"chat": "chat/completions", "completions": "completions"}
 MIN_PROBE_MASS = 0.01

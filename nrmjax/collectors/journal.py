@@ -14,9 +14,9 @@ from typing import IO, Any
 
 from nrmjax.collectors.answers import Answer
 from nrmjax.collectors.prompts import Prompt
-from nrmjax.data.errors import InputError, warn
-from nrmjax.data.files import PathLike, locked, naming
-from nrmjax.data.stopping import cleanup
+from nrmjax.errors import InputError, warn
+from nrmjax.files.stopping import cleanup
+from nrmjax.files.writing import PathLike, locked, naming
 
 FORMAT = "nrmjax-collect-journal"
 FORMAT_VERSION = 1

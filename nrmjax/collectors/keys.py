@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nrmjax.collectors.layouts import as_text
-from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import LETTERS
-from nrmjax.text.records import Records
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.records import Records
 
 _FIELDS = ("key", "answer", "answerkey", "answer_key", "correct_answer", "correct_option",
            "answer_index", "answer_idx", "label", "target", "gold", "correct", "cop")  # fmt: skip

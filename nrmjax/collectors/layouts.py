@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import LETTERS
-from nrmjax.text.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns, parse_list
-from nrmjax.text.rows import cell_text
+from nrmjax.errors import InputError, some
+from nrmjax.files.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns, parse_list
+from nrmjax.files.rows import cell_text
 
 
 def as_text(value: Any) -> str:

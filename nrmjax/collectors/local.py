@@ -12,9 +12,9 @@ import numpy as np
 
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError
 from nrmjax.collectors.prompts import Prompt
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
-from nrmjax.text.completions import option_of_token
+from nrmjax.errors import InputError
+from nrmjax.replies.completions import option_of_token
 
 DTYPES = ("float32", "bfloat16", "float16")
 

@@ -4,8 +4,8 @@ import dataclasses
 import re
 
 from nrmjax.collectors.questions import Question
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
+from nrmjax.errors import InputError
 
 DEFAULT_TEMPLATE = (
     "Answer the multiple-choice question with the letter of the right option and nothing else.\n"

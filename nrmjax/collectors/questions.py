@@ -10,9 +10,9 @@ from typing import Any
 from nrmjax.collectors.keys import check_key, read_keys
 from nrmjax.collectors.layouts import first_filled, is_mmlu_pro, question_and_options
 from nrmjax.data.content import content_hash
-from nrmjax.data.errors import InputError, some, warn
-from nrmjax.text.fields import QUESTIONS, field_name
-from nrmjax.text.records import NoHeaderError, Records, open_file, read_records, tables
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.fields import QUESTIONS, field_name
+from nrmjax.files.records import NoHeaderError, Records, open_file, read_records, tables
 
 _ID = ("item", "id", "item_id", "question_id", "qid")
 _BENCHMARK = ("benchmark", "category", "subject", "task")

@@ -8,8 +8,8 @@ from nrmjax.collectors.answers import Answer, Backend, NoAnswerError
 from nrmjax.collectors.journal import Journal
 from nrmjax.collectors.prompts import Prompt, render
 from nrmjax.collectors.questions import Question
-from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
+from nrmjax.progress import Tick
 
 
 class Examiner(Protocol):

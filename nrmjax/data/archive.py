@@ -10,23 +10,22 @@ import numpy as np
 
 from nrmjax.data import checks
 from nrmjax.data.checks import MISSING, WRONG
-from nrmjax.data.errors import InputError
 from nrmjax.data.limits import check_size
-from nrmjax.data.npz import Arrays, as_json
+from nrmjax.errors import InputError
+from nrmjax.files.npz import Arrays, as_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CELL_ARRAYS = ("probs", "letter_mass", "unreported", "bound", "n_samples", "partial")
 ITEM_ARRAYS = ("items", "benchmark", "n_options", "key", "positional", "scored")
 
 
 def to_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 2 adds scored items. Responses without any are written as version 1."""
     wrong, probs = fields["choice"] == WRONG, fields["probs"]
     choice = np.where(wrong, np.int8(MISSING), fields["choice"])
     probs_say_all = probs is not None and (~np.isnan(probs[:, :, 0]) | (choice == MISSING)).all()
     scored = fields["scored"].any()
     return {
-        "format_version": FORMAT_VERSION if scored else 1,
+        "format_version": FORMAT_VERSION,
         **{name: fields[name] for name in ("models", *ITEM_ARRAYS, *CELL_ARRAYS)},
         "scored": fields["scored"] if scored else None,
         "choice": None if probs_say_all else choice,

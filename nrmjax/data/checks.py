@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float32, Int8, Int64, Shaped
 
-from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.limits import MAX_NAME_LENGTH, MAX_OPTIONS
+from nrmjax.errors import InputError, some, warn
 
-MISSING = -1  # never asked
+MISSING = -1  # never asked, or the request failed
 UNPARSED = -2  # answered, but no option could be read from the answer
 WRONG = -3  # known to be wrong, option not recorded
 
@@ -189,12 +189,14 @@ def scores(
     if partial is None:
         return None
     given = ~np.isnan(partial)
-    if (bad := given & ~(scored & (partial >= 0) & (partial <= 1))).any():
+    if (bad := given & ~((partial >= 0) & (partial <= 1))).any():
         j, i = np.argwhere(bad)[0]
         raise InputError(
-            f"partial is {partial[j, i]:g} for {place(i, j)}. It must be from 0 to 1 on a scored "
-            "item, and NaN on any other."
+            f"partial is {partial[j, i]:g} for {place(i, j)}. It must be from 0 to 1, or NaN."
         )
-    choice[given] = partial[given] < 0.5
+    # A wrong option that is on record stays so, unless every repeat was right.
+    named = ~scored & (choice >= 0) & np.where(choice == key, partial > 0, partial < 1)
+    nearer = np.where(partial >= 0.5, key, np.where(scored, 1, WRONG))
+    np.copyto(choice, nearer, "unsafe", where=given & ~named)
     between = (partial > 0) & (partial < 1)
     return np.where(between, partial, np.float32(np.nan)) if between.any() else None

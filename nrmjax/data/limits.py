@@ -1,6 +1,6 @@
 """The largest inputs accepted, checked before anything of that size is allocated."""
 
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 MAX_OPTIONS = 26
 MAX_LLMS = 10_000

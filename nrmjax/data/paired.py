@@ -22,9 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from nrmjax.data.errors import InputError
-from nrmjax.data.responses import UNPARSED, Responses
-
+Z95 = 1.959963984540054
 Pairs = Float[np.ndarray, "llms llms"]
 
 
@@ -35,25 +33,6 @@ class Differences(NamedTuple):
     se: Pairs
     count: Int[np.ndarray, "llms llms"]  # pyright: ignore[reportIncompatibleMethodOverride]
     effective: Pairs
-
-
-def marks(
-    data: Responses, unparsed: str
-) -> tuple[Float[np.ndarray, "llms items"], Bool[np.ndarray, "llms items"]]:
-    """Each answer's credit, and whether it counts.
-
-    Repeated samples earn the key's frequency. Their `letter_mass` is the share that was parsed.
-    """
-    if unparsed not in ("omit", "wrong"):
-        raise InputError(f"unparsed must be 'omit' or 'wrong', not {unparsed!r}.")
-    credit = data.credit
-    sampled = data.has_probs & (False if data.n_samples is None else data.n_samples > 0)
-    if data.probs is not None:
-        llm, item = np.nonzero(sampled & ~data.scored)
-        credit[llm, item] = data.probs[llm, item, data.key[item]]
-    if unparsed == "wrong" and data.letter_mass is not None:
-        credit *= np.where(sampled | data.scored, np.nan_to_num(data.letter_mass, nan=1), 1)
-    return credit, data.answered | ((data.choice == UNPARSED) & (unparsed == "wrong"))
 
 
 def shared_sums(values: Float[np.ndarray, "llms items"], seen: np.ndarray) -> Pairs:

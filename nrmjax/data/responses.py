@@ -10,10 +10,11 @@ from jaxtyping import Bool, Float, Float32, Int, Int8, Int16, Shaped
 from nrmjax.data import archive, checks, long_table
 from nrmjax.data.archive import CELL_ARRAYS, ITEM_ARRAYS
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
-from nrmjax.data.errors import InputError, position, warn
-from nrmjax.data.files import PathLike
+from nrmjax.data.credit import marks, repeated
 from nrmjax.data.limits import check_size
-from nrmjax.data.npz import open_npz, write_npz
+from nrmjax.errors import InputError, position, warn
+from nrmjax.files.npz import open_npz, write_npz
+from nrmjax.files.writing import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,21 +34,23 @@ class Responses:
         benchmark: Each item's benchmark.
         n_options: Each item's number of options.
         key: Each item's right option, from 0.
-        choice: The top option, from 0; -1 if never asked, -2 if answered but unparsed, -3 if
+        choice: The top option, from 0; -1 if missing, -2 if answered but unparsed, -3 if
             known only to be wrong.
         positional: False for items whose options the LLMs did not see in this order.
         probs: Probabilities that sum to 1 over an item's options; NaN where a cell has none.
-        letter_mass: The probability that the reported options held before normalising.
+        letter_mass: The probability that the reported options held before normalising. For
+            repeats, it is the share of them that were parsed.
         unreported: Options that fell outside an API's top-k. They are 0 in `probs`.
         bound: The most probability that the unreported options can have held, on average.
-        n_samples: Where `probs` are frequencies, the number of sampled answers; otherwise 0.
+        n_samples: Where a cell is a mean of repeated answers, their number; otherwise 0.
         item_info: Lists with one entry per item, None where unknown: `question`, `options`,
             `hash` (of the content), `source_task`, `source_id`, `category` (the task's own) and
             `cluster` (items with the same one, such as a shared passage, count as one unit).
         runs: One dictionary per evaluation run: `model`, `benchmark` and its protocol.
         scored: True for items that have no options, and whose answers are only scored. They are
             held as two options with key 0: choice 0 is right, and 1 is wrong.
-        partial: The score of answers to such items that lie between 0 and 1; NaN elsewhere.
+        partial: The credit of answers whose score, or mean over right-or-wrong repeats, lies
+            between 0 and 1; NaN elsewhere.
     """
 
     models: Shaped[np.ndarray, " llms"]
@@ -187,11 +190,8 @@ class Responses:
 
     @property
     def credit(self) -> Float32[np.ndarray, "llms items"]:
-        """Each answer's score: 1 if right, 0 if not, and in between where `partial` says so."""
-        right = self.correct.astype(np.float32)
-        return (
-            right if self.partial is None else np.where(np.isnan(self.partial), right, self.partial)
-        )
+        """Each answer's score: 1 if right, 0 if not, and for repeats or partial scores the mean."""
+        return marks(self).credit
 
     @property
     def clusters(self) -> Int[np.ndarray, " items"]:
@@ -212,9 +212,8 @@ class Responses:
 
     @property
     def accuracy(self) -> Float[np.ndarray, " llms"]:
-        """Each LLM's mean `credit` on the items that it answered; NaN if it has none."""
-        count = self.answered.sum(1)
-        return self.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan)
+        """Each LLM's mean `credit`, with unparsed answers as wrong; NaN if it gave no answer."""
+        return marks(self).accuracy()
 
     def subset(self, *, llms: Any = None, items: Any = None, cells: Any = None) -> Self:
         """Keep some LLMs and items, in the order given: positions, a slice or a boolean mask.
@@ -249,8 +248,20 @@ class Responses:
         )
 
     def as_choices(self) -> Self:
-        """The same responses with every probability vector reduced to its top option."""
-        return dataclasses.replace(self, **dict.fromkeys(CELL_ARRAYS) | {"partial": self.partial})
+        """The same responses with every probability vector reduced to its top option.
+
+        Repeats keep their mean credit, in `partial`.
+        """
+        arrays: dict[str, Any] = dict.fromkeys(CELL_ARRAYS) | {"partial": self.partial}
+        if (repeats := repeated(self)).any():
+            credit = marks(self, "omit").credit
+            between = (credit > 0) & (credit < 1)
+            if between.any():
+                arrays["partial"] = np.where(between, credit, np.float32("nan"))
+            arrays["n_samples"] = self.n_samples
+            if self.letter_mass is not None:
+                arrays["letter_mass"] = np.where(repeats, self.letter_mass, np.float32("nan"))
+        return dataclasses.replace(self, **arrays)
 
     def to_frame(self) -> "pd.DataFrame":
         """The long table, one row per LLM and item. `nrmjax.read` takes it back."""

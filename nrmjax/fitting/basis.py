@@ -4,10 +4,10 @@ import numpy as np
 from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.penalty import Matrix
 from nrmjax.fitting.schur import Basis
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.observation import ObservationRule
 
 # Up to this many LLM parameters, every direction is measured and the Hessian is exact.
 _EXACT_PARAMETERS = 200

@@ -8,18 +8,18 @@
 
 import numpy as np
 
-from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
-from nrmjax.engine.packing import Rows
 from nrmjax.fitting import pilot
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.penalty import Penalty
 from nrmjax.fitting.stages import Fitter, Stage
-from nrmjax.models.fleet.facts import measure_fleet
-from nrmjax.models.llm_nrm import EPSILON, Switches
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import TETHER, Prior
+from nrmjax.model.fleet.facts import measure_fleet
+from nrmjax.model.llm_nrm import EPSILON, Switches
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import TETHER, Prior
+from nrmjax.progress import Tick, silent
 
 TOLERANCE = 0.02
 MAX_STEPS = 200

@@ -10,12 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from nrmjax.data.errors import InputError
-from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
-from nrmjax.engine.compiling import compiler_options, stored
+from nrmjax.errors import InputError
+from nrmjax.fitting.engine.compiling import compiler_options, stored
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.newton import Stop
+from nrmjax.progress import Tick
 
 Optimizer = optax.GradientTransformation
 Objective = Callable[[Any], Float[Array, ""]]  # of the parameters; itself a pytree of the data

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nrmjax.models.prior import Prior
+from nrmjax.model.prior import Prior
 
 
 class Estimate(NamedTuple):

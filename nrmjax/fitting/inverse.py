@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.schur import Curvature
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from nrmjax.engine import derivatives
-from nrmjax.engine.compiling import Kernel, stored, sum_over_llms
-from nrmjax.engine.derivatives import Blocks, BlockView, CellTerms, Items, terms
-from nrmjax.engine.layout import Block, Layout, over_blocks
-from nrmjax.engine.packing import Rows
-from nrmjax.engine.sweeping import sweep, total_loss
-from nrmjax.models.prior import ItemPrior
+from nrmjax.fitting.engine import derivatives
+from nrmjax.fitting.engine.compiling import Kernel, stored, sum_over_llms
+from nrmjax.fitting.engine.derivatives import Blocks, BlockView, CellTerms, Items, terms
+from nrmjax.fitting.engine.layout import Block, Layout, over_blocks
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.engine.sweeping import sweep, total_loss
+from nrmjax.model.prior import ItemPrior
 
 _MAX_STEPS = 40
 _LONGEST_STEP = 2.0

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
+from nrmjax.errors import InputError
 from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.paper import inverse_softplus
-from nrmjax.models.base import Model
-from nrmjax.models.llm_nrm import LLMNRM, POSITIVE
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.posterior import log_posterior
+from nrmjax.model.base import Model
+from nrmjax.model.llm_nrm import LLMNRM, POSITIVE
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.posterior import log_posterior
 
 
 class _ModuleLoss(NamedTuple):

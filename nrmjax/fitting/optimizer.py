@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.devices import device_float
-from nrmjax.engine.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.devices import device_float
+from nrmjax.fitting.engine.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.newton import Newton, State, Stop
 from nrmjax.fitting.penalty import Matrix
-from nrmjax.models.base import Design
-from nrmjax.models.llm_nrm import EPSILON, LLMNRM, POSITIVE
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.posterior import log_prior
-from nrmjax.models.prior import Prior
+from nrmjax.model.base import Design
+from nrmjax.model.llm_nrm import EPSILON, LLMNRM, POSITIVE
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.posterior import log_prior
+from nrmjax.model.prior import Prior
 
 
 class DefaultLoss(NamedTuple):

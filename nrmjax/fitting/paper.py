@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.devices import device_float
-from nrmjax.engine.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.devices import device_float
+from nrmjax.fitting.engine.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.models.fleet.tally import Tally
-from nrmjax.models.llm_nrm import POSITIVE, Switches
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.fleet.tally import Tally
+from nrmjax.model.llm_nrm import POSITIVE, Switches
+from nrmjax.model.observation import ObservationRule
 
 
 class _Equation15(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from nrmjax.engine.packing import Rows
-from nrmjax.models.gauge import in_gauge
-from nrmjax.models.prior import Prior
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model.gauge import in_gauge
+from nrmjax.model.prior import Prior
 
 Matrix = Float[Any, "rows llms"]
 PerLLM = Float[Any, " llms"]

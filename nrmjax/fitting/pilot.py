@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.fleet.facts import Fleet
-from nrmjax.models.fleet.relatives import SLOPE_SD
-from nrmjax.models.fleet.sample import even_sample
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.model.fleet.facts import Fleet
+from nrmjax.model.fleet.relatives import SLOPE_SD
+from nrmjax.model.fleet.sample import even_sample
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import Prior
 
 Items = Float[np.ndarray, "2 options items"]
 

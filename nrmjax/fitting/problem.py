@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
 from nrmjax.fitting.basis import choose_basis
+from nrmjax.fitting.engine.layout import Layout
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.inverse import Inverse, Vector, invert_hessian, to_vector
 from nrmjax.fitting.items import solve_items
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.schur import Basis, Curvature, measure_curvature
-from nrmjax.models.prior import Prior
+from nrmjax.model.prior import Prior
 
 _SHUT = -20  # w0 and log κ of a gate that lets nothing through
 

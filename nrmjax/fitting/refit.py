@@ -3,20 +3,20 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
-from nrmjax.engine.gradient import gradient_pass
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.gradient import gradient_pass
+from nrmjax.fitting.engine.layout import Layout
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import pilot_items, prior_mean
 from nrmjax.fitting.stages import Fitter, Stage
-from nrmjax.models.fleet.facts import measure_fleet
-from nrmjax.models.llm_nrm import EPSILON, Switches
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.model.fleet.facts import measure_fleet
+from nrmjax.model.llm_nrm import EPSILON, Switches
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import Prior
+from nrmjax.progress import Tick, silent
 
 _PLACING_STEPS = 30
 _PLACING_ITEMS = 6000

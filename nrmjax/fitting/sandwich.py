@@ -16,18 +16,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.compiling import Kernel, einsum
-from nrmjax.engine.derivatives import BlockView, Items, llm_gradient, terms
-from nrmjax.engine.devices import fetch
-from nrmjax.engine.layout import Block, Chunk, over_blocks
-from nrmjax.engine.packing import Rows
-from nrmjax.engine.sweeping import sweep
 from nrmjax.fitting.clusters import Influences, clustered_covariance
+from nrmjax.fitting.engine.compiling import Kernel, einsum
+from nrmjax.fitting.engine.derivatives import BlockView, Items, llm_gradient, terms
+from nrmjax.fitting.engine.devices import fetch
+from nrmjax.fitting.engine.layout import Block, Chunk, over_blocks
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.engine.sweeping import sweep
 from nrmjax.fitting.inverse import Inverse, to_vector
 from nrmjax.fitting.problem import Point, Problem
 from nrmjax.fitting.schur import Basis
-from nrmjax.models.fleet.rasch import Rasch
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.fleet.rasch import Rasch
+from nrmjax.model.observation import ObservationRule
 
 Covariance = Float[np.ndarray, "llms llms"]
 # Items, their influence on each θ alone, and their influence along the inverse's factors.

@@ -15,14 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nrmjax.engine import derivatives
-from nrmjax.engine.compiling import Kernel, einsum, stored, sum_over_llms
-from nrmjax.engine.derivatives import BlockView, Items, terms
-from nrmjax.engine.layout import Block, Chunk, Layout, over_blocks
-from nrmjax.engine.packing import Rows
-from nrmjax.engine.sweeping import sweep
+from nrmjax.fitting.engine import derivatives
+from nrmjax.fitting.engine.compiling import Kernel, einsum, stored, sum_over_llms
+from nrmjax.fitting.engine.derivatives import BlockView, Items, terms
+from nrmjax.fitting.engine.layout import Block, Chunk, Layout, over_blocks
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.engine.sweeping import sweep
 from nrmjax.fitting.items import item_covariance
-from nrmjax.models.prior import ItemPrior
+from nrmjax.model.prior import ItemPrior
 
 
 class Basis(NamedTuple):

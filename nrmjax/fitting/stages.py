@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
-from nrmjax.engine.devices import all_devices
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
-from nrmjax.engine.sweeping import compile_ahead
 from nrmjax.fitting import pilot
 from nrmjax.fitting.basis import choose_basis, shared_patterns
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.devices import all_devices
+from nrmjax.fitting.engine.layout import Layout
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.engine.sweeping import compile_ahead
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.newton import Newton, State, Stop
 from nrmjax.fitting.optimizer import descend
@@ -22,11 +21,12 @@ from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.problem import Problem
 from nrmjax.fitting.sandwich import chunk_influence, influence_arguments, theta_covariance
 from nrmjax.fitting.schur import Curvature, curvature_arguments, curvature_kernel
-from nrmjax.models.fleet.facts import Fleet
-from nrmjax.models.fleet.rasch import Rasch
-from nrmjax.models.fleet.sample import even_sample
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.model.fleet.facts import Fleet
+from nrmjax.model.fleet.rasch import Rasch
+from nrmjax.model.fleet.sample import even_sample
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import Prior
+from nrmjax.progress import Tick
 
 _PRIOR_ROUNDS = 12
 _ROUND_STEPS = 4

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nrmjax.data.errors import some, warn
 from nrmjax.data.responses import UNPARSED, Responses
+from nrmjax.errors import some, warn
 
 LOW_MASS = 0.5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

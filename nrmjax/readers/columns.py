@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import LETTERS
+from nrmjax.errors import InputError, some
 from nrmjax.readers import patterns
 
 # A script's own reading of a reply, which goes before the reply.

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.limits import MAX_OPTIONS
+from nrmjax.errors import InputError, some
 from nrmjax.readers import patterns
 from nrmjax.readers.account import Account
 from nrmjax.readers.columns import checked_roles

@@ -6,16 +6,16 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
+from nrmjax.files import jsonio
+from nrmjax.files.parquet import open_parquet
+from nrmjax.files.sources import Source, encoding_of, open_zip
 from nrmjax.readers import formats
 from nrmjax.readers.columns import known_names, role_of
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import helm, inspect_ai, lighteval
 from nrmjax.readers.formats.lmeval import samples
 from nrmjax.readers.record import UNKNOWN, Format, Record, Skip
-from nrmjax.text import jsonio
-from nrmjax.text.parquet import open_parquet
-from nrmjax.text.sources import Source, encoding_of, open_zip
 
 _MODULES = pkgutil.walk_packages(formats.__path__, f"{formats.__name__}.")
 _FORMATS: list[Format] = [

@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nrmjax.data.errors import InputError
-from nrmjax.data.files import ledger
 from nrmjax.data.responses import Responses, load_archive
+from nrmjax.errors import InputError
+from nrmjax.files.records import is_json
+from nrmjax.files.sources import Disk, Source, open_zip
+from nrmjax.files.writing import ledger
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
 from nrmjax.readers.detect import LOGS, TABLES, Companion, detect
@@ -20,8 +22,6 @@ from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.settings import Settings
 from nrmjax.readers.sheet import Sheet, gather
 from nrmjax.readers.tables import paths
-from nrmjax.text.records import is_json
-from nrmjax.text.sources import Disk, Source, open_zip
 
 _MALFORMED = (
     *(KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError),

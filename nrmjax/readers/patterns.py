@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Collection
 
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 
 _PIECE = re.compile(r"(\{\w*\}|\*\*/?|\*)")
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import PathLike
-from nrmjax.text import jsonio
-from nrmjax.text.records import is_json, open_file, read_records, tables
-from nrmjax.text.rows import BLANKS, Row, cell_text, number, under
-from nrmjax.text.sources import Source
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files import jsonio
+from nrmjax.files.records import is_json, open_file, read_records, tables
+from nrmjax.files.rows import BLANKS, Row, cell_text, number, under
+from nrmjax.files.sources import Source
+from nrmjax.files.writing import PathLike
 
 Entry = tuple[int, str, str]  # a line number, a name and a rating as written
 

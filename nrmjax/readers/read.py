@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses, load_archive
+from nrmjax.errors import InputError
 from nrmjax.readers.context import Context
 from nrmjax.readers.corrections.correct import apply, describe
 from nrmjax.readers.corrections.decisions import resolve

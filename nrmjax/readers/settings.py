@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
 from nrmjax.readers.columns import checked_roles
 from nrmjax.readers.context import PER_INPUT, Context
 

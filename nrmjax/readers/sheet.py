@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, Int8, Int16
 
 from nrmjax.data.checks import MISSING, UNPARSED
-from nrmjax.data.errors import InputError
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import CELL_ARRAYS
+from nrmjax.errors import InputError
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import RIGHT, TEXT_SCORES, Record, Run, as_scored
-from nrmjax.text.completions import SENTINEL
+from nrmjax.replies.completions import SENTINEL
 
 UNREPORTED = -9999.0
 

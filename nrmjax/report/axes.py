@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from nrmjax.data.errors import InputError, some
-from nrmjax.results.fit import Fit
+from nrmjax.errors import InputError, some
+from nrmjax.fitting.result import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,7 @@ def finish(ax: "Axes", title: str, fit: Fit, posterior: Any = None) -> "Axes":
 
 
 def summary(posterior: Any) -> Any:
-    from nrmjax.results.posterior.summary import PosteriorSummary, posterior_summary
+    from nrmjax.sampling.posterior.summary import PosteriorSummary, posterior_summary
 
     return posterior if isinstance(posterior, PosteriorSummary) else posterior_summary(posterior)
 
@@ -71,7 +71,7 @@ def item_draws(
     fit: Fit, posterior: Any, most: int, item: int | slice = slice(None)
 ) -> Float[np.ndarray, "draws 2 *items options"]:
     """Evenly spaced draws of the slopes and the intercepts."""
-    from nrmjax.results.posterior.groups import item_draws, item_labels
+    from nrmjax.sampling.posterior.groups import item_draws, item_labels
 
     data, groups = fit.responses, posterior.datasets
     draws, keys = item_draws(groups), groups["constant_data"]["key"]

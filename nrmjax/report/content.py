@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 import nrmjax
-from nrmjax.analysis import thresholds as limit
-from nrmjax.analysis.auditing.items import SUSPECT, Audit, examine
-from nrmjax.analysis.breakdown import Breakdown, breakdown
-from nrmjax.analysis.measurement import Reliability, assess, dimension_grade, nominal_model
-from nrmjax.analysis.profiling import profile_table
-from nrmjax.analysis.survey import Survey, survey
+from nrmjax.auditing import thresholds as limit
+from nrmjax.auditing.breakdown import Breakdown, breakdown
+from nrmjax.auditing.items import SUSPECT, Audit, examine
+from nrmjax.auditing.measurement import Reliability, assess, dimension_grade, nominal_model
+from nrmjax.auditing.profiling import profile_table
+from nrmjax.auditing.survey import Survey, survey
 from nrmjax.data.responses import UNPARSED, WRONG
-from nrmjax.engine.devices import submit
-from nrmjax.models.llm_nrm import LLMNRM
+from nrmjax.fitting.engine.devices import submit
+from nrmjax.fitting.result import NOT_CONVERGED, Fit
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.report.explorer import item_content
 from nrmjax.report.pairs import pair_content
-from nrmjax.results.fit import NOT_CONVERGED, Fit
 
 MAX_BENCHMARKS = 200
 _SETTINGS = ("model", "recipe", "tether", "unparsed", "tolerance", "steps", "loss", "corrections")

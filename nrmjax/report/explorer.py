@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from nrmjax.analysis.auditing.duplicates import item_text
-from nrmjax.analysis.auditing.items import Audit, Finding, shortened
+from nrmjax.auditing.duplicates import item_text
+from nrmjax.auditing.items import Audit, Finding, shortened
 
 MAX_ITEMS = 100_000
 _UNSEEN, _STEPS = 255, 250  # shares are kept in a byte

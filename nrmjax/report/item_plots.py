@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nrmjax.analysis.measurement import ability_grid, information_curve, nominal_model
-from nrmjax.analysis.survey import check_fit
-from nrmjax.analysis.votes import GroupVotes
-from nrmjax.data.errors import InputError, some
+from nrmjax.auditing.measurement import ability_grid, information_curve, nominal_model
+from nrmjax.auditing.survey import check_fit
+from nrmjax.auditing.votes import GroupVotes
 from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.data.scored import optionless
-from nrmjax.models.equations import option_curves
-from nrmjax.models.llm_nrm import LLMNRM
+from nrmjax.errors import InputError, some
+from nrmjax.fitting.result import Fit
+from nrmjax.model.equations import option_curves
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.report import axes as common
 from nrmjax.report.axes import BLUE, ENDS, GREY, WARM
-from nrmjax.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nrmjax.analysis.breakdown import breakdown
-from nrmjax.analysis.survey import check_fit, survey
-from nrmjax.data.errors import position
+from nrmjax.auditing.breakdown import breakdown
+from nrmjax.auditing.survey import check_fit, survey
+from nrmjax.data.paired import Z95
+from nrmjax.errors import position
+from nrmjax.fitting.result import Fit
 from nrmjax.report import axes as common
 from nrmjax.report.axes import BLUE, GREY, LITERAL, WARM
-from nrmjax.results.fit import Fit
-from nrmjax.results.ranks import Z95
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

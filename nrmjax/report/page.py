@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from nrmjax.analysis.survey import check_fit
-from nrmjax.data.files import PathLike, atomic
+from nrmjax.auditing.survey import check_fit
+from nrmjax.files.writing import PathLike, atomic
+from nrmjax.fitting.display import leaderboard_html
+from nrmjax.fitting.result import Fit
 from nrmjax.report.content import content
-from nrmjax.results.display import leaderboard_html
-from nrmjax.results.fit import Fit
 
 # Joined in this order. Each script uses only those before it.
 _TOOLS = ("data", "format", "elements", "address", "csv", "table", "charts")

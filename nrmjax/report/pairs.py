@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Int
 from scipy.special import ndtri
 
-from nrmjax.analysis.comparing.parts import TAIL, corrected_tail, parts_of
-from nrmjax.data.paired import marks, paired_differences
-from nrmjax.results.fit import Fit
-from nrmjax.results.ranks import Z95
+from nrmjax.comparing.parts import TAIL, corrected_tail, parts_of
+from nrmjax.data.credit import marks
+from nrmjax.data.paired import Z95, paired_differences
+from nrmjax.fitting.result import Fit
 
 # A row, which is one pair on one part, takes about 15 bytes of the file.
 MAX_LLMS, MAX_ROWS = 600, 500_000

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nrmjax.data.progress import Tick
-from nrmjax.engine.devices import device_float, n_workers
+from nrmjax.fitting.engine.devices import device_float, n_workers
 from nrmjax.fitting.penalty import Matrix
+from nrmjax.progress import Tick
 from nrmjax.sampling import kernel
 from nrmjax.sampling.adaptation import StepSize, off_resonance
 from nrmjax.sampling.coordinates.metric import measure_metric

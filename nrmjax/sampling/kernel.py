@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 from numpyro.infer import NUTS
 
-from nrmjax.engine.compiling import Kernel
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.compiling import Kernel
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.sampling.adaptation import StepSize
 from nrmjax.sampling.coordinates.density import Density, Position, parameters, potential
 from nrmjax.sampling.trace import STATISTICS, Draws, Moments

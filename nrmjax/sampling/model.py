@@ -8,16 +8,16 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import Responses
-from nrmjax.engine.packing import Rows
-from nrmjax.models import observation
-from nrmjax.models.base import Design
-from nrmjax.models.gauge import in_gauge
-from nrmjax.models.llm_nrm import EPSILON, LLMNRM, Switches
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.posterior import gauged_log_prior
-from nrmjax.models.prior import Prior
+from nrmjax.errors import InputError
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model import observation
+from nrmjax.model.base import Design
+from nrmjax.model.gauge import in_gauge
+from nrmjax.model.llm_nrm import EPSILON, LLMNRM, Switches
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.posterior import gauged_log_prior
+from nrmjax.model.prior import Prior
 
 # The sampled site behind each parameter that is read from a deterministic one.
 RAW_SITES = {

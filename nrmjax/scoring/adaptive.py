@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.matching.find import find, match
 from nrmjax.data.responses import CELL_ARRAYS, LETTERS, MISSING, UNPARSED, Responses
+from nrmjax.errors import InputError
 from nrmjax.scoring.bank import BankLike, as_bank
 from nrmjax.scoring.placing import Placement
 from nrmjax.scoring.scores import score

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.matching.find import find
 from nrmjax.data.responses import LETTERS, WRONG, Responses
+from nrmjax.errors import InputError
 
 
 def read_answers(bank: Responses, new: Any, **options: Any) -> Responses:

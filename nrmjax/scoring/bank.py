@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from nrmjax.data import checks
-from nrmjax.data.errors import InputError, warn
-from nrmjax.data.files import PathLike
 from nrmjax.data.responses import MISSING, WRONG, Responses
-from nrmjax.models.fleet.rasch import fit_rasch
-from nrmjax.models.information import informative_distractors, item_information
-from nrmjax.models.llm_nrm import LLMNRM
-from nrmjax.results.fit import Fit, load
+from nrmjax.errors import InputError, warn
+from nrmjax.files.writing import PathLike
+from nrmjax.fitting.result import Fit, load
+from nrmjax.model.fleet.rasch import fit_rasch
+from nrmjax.model.information import informative_distractors, item_information
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.scoring import calibration as crossfit
 from nrmjax.scoring.calibration import EXACT, MIN_LLMS, UNCHECKED, Calibration
 from nrmjax.scoring.curves import STANDARD, KeyCurves

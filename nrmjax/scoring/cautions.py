@@ -3,10 +3,10 @@
 import numpy as np
 
 from nrmjax.data.matching.find import Matched
+from nrmjax.data.paired import Z95
 from nrmjax.data.responses import UNPARSED
-from nrmjax.results.cautions import Cautions
-from nrmjax.results.fit import NOT_CONVERGED
-from nrmjax.results.ranks import Z95
+from nrmjax.fitting.cautions import Cautions
+from nrmjax.fitting.result import NOT_CONVERGED
 from nrmjax.scoring.bank import Bank
 from nrmjax.scoring.calibration import MIN_LLMS
 from nrmjax.scoring.likelihood import Seen

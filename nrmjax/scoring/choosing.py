@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nrmjax.data.errors import InputError, position, some
+from nrmjax.data.paired import Z95
 from nrmjax.data.responses import LETTERS
-from nrmjax.results.ranks import Z95
+from nrmjax.errors import InputError, position, some
 from nrmjax.scoring.accuracy import Level, expected_accuracy
 from nrmjax.scoring.bank import Bank, BankLike, as_bank
 from nrmjax.scoring.sample import draw

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit, ndtri
 
-from nrmjax.models.equations import option_curves
-from nrmjax.models.llm_nrm import LLMNRM
-from nrmjax.models.regression import logistic_regression
+from nrmjax.model.equations import option_curves
+from nrmjax.model.llm_nrm import LLMNRM
+from nrmjax.model.regression import logistic_regression
 from nrmjax.scoring.likelihood import PerCell
 
 PerLLM = Float[np.ndarray, " llms"]

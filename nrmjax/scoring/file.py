@@ -12,14 +12,14 @@ from jaxtyping import Float
 from scipy.special import logit
 
 from nrmjax.data import checks
-from nrmjax.data.errors import InputError, some
-from nrmjax.data.files import PathLike
-from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import MISSING, Responses
-from nrmjax.models.base import Design
-from nrmjax.models.llm_nrm import LLMNRM, OFFSETS, PARAMETERS
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.errors import InputError, some
+from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
+from nrmjax.files.writing import PathLike
+from nrmjax.model.base import Design
+from nrmjax.model.llm_nrm import LLMNRM, OFFSETS, PARAMETERS
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import Prior
 from nrmjax.scoring.calibration import Calibration
 from nrmjax.scoring.curves import KNOTS, STANDARD, KeyCurves, PerItem, PerLLM
 from nrmjax.scoring.likelihood import View

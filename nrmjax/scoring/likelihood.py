@@ -13,9 +13,9 @@ from jaxtyping import Bool, Float
 from scipy.special import expit
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.equations import ABSENT
-from nrmjax.models.llm_nrm import LLMNRM, Switches
-from nrmjax.models.observation import UNLIMITED, Cells, ObservationRule, gather_cells, observe
+from nrmjax.model.equations import ABSENT
+from nrmjax.model.llm_nrm import LLMNRM, Switches
+from nrmjax.model.observation import UNLIMITED, Cells, ObservationRule, gather_cells, observe
 
 Seen = Literal["full", "correctness", "wrong"]
 OBSERVATIONS: tuple[Seen, ...] = ("full", "correctness", "wrong")

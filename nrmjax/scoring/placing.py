@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import WRONG, Responses
+from nrmjax.errors import InputError, some
 from nrmjax.scoring.accuracy import Level
 from nrmjax.scoring.bank import Bank
 from nrmjax.scoring.curves import PerLLM

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import Responses
+from nrmjax.errors import InputError, some
+from nrmjax.files.records import read_records
+from nrmjax.files.rows import cell_text, number
 from nrmjax.scoring.curves import PerItem, PerLLM
 from nrmjax.scoring.likelihood import PerCell
-from nrmjax.text.records import read_records
-from nrmjax.text.rows import cell_text, number
 
 _LEAST_NOISE = 0.05  # no item's answer is taken as surer than this variance
 _BANDS = 5

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrmjax.data.errors import InputError, warn
 from nrmjax.data.matching.find import Matched, match, protocol_gaps
 from nrmjax.data.responses import UNPARSED, Responses
-from nrmjax.results.cautions import Cautions
-from nrmjax.results.leaderboard import leaderboard
-from nrmjax.results.ranks import rank_intervals, ranks, ranks_among
+from nrmjax.errors import InputError, warn
+from nrmjax.fitting.cautions import Cautions
+from nrmjax.fitting.leaderboard import leaderboard
+from nrmjax.fitting.ranks import rank_intervals, ranks, ranks_among
 from nrmjax.scoring.accuracy import Level, expected_accuracy
 from nrmjax.scoring.answers import read_answers
 from nrmjax.scoring.bank import Bank, BankLike, as_bank

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from nrmjax.models.fleet.tally import shares
-from nrmjax.results.fit import Fit
+from nrmjax.fitting.result import Fit
+from nrmjax.model.fleet.tally import shares
 from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, TraitVectors
 from nrmjax.scoring.scorer import Modes, Scorer, TraitPosterior
 

@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.base import Model
-from nrmjax.models.baselines import Logistic
-from nrmjax.models.information import item_information
-from nrmjax.models.llm_nrm import LLMNRM
-from nrmjax.results.fit import Fit
+from nrmjax.fitting.result import Fit
+from nrmjax.model.base import Model
+from nrmjax.model.baselines import Logistic
+from nrmjax.model.information import item_information
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.scoring.bank import Bank
 from nrmjax.scoring.likelihood import Seen
 from nrmjax.scoring.placing import Placement

@@ -5,9 +5,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from nrmjax.data.responses import LETTERS, WRONG, Responses
-from nrmjax.models.equations import option_curves
-from nrmjax.models.information import informative_distractors, item_information
-from nrmjax.models.llm_nrm import LLMNRM
+from nrmjax.model.equations import option_curves
+from nrmjax.model.information import informative_distractors, item_information
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.studies import figures, rows
 from nrmjax.studies.frozen import fleet_abilities
 from nrmjax.studies.output import Output

@@ -7,12 +7,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from nrmjax.analysis.arena.names import normalise
-from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import PathLike
 from nrmjax.data.responses import Responses
-from nrmjax.text.records import read_records
-from nrmjax.text.rows import cell_text
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.records import read_records
+from nrmjax.files.rows import cell_text
+from nrmjax.files.writing import PathLike
+from nrmjax.studies.arena.names import normalise
 
 _DATE = re.compile(r"(\d{4})(?:\.0|[-/](\d\d?)(?:[-/](\d\d?)(?:[ T][\d:.]+Z?)?)?)?")
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from nrmjax.analysis.cross_validation import FLOOR
 from nrmjax.scoring.likelihood import Seen
 from nrmjax.studies import figures, rows
+from nrmjax.studies.cross_validation import FLOOR
 from nrmjax.studies.frozen import Frozen, Nominal
 from nrmjax.studies.information import check_distractors
 from nrmjax.studies.output import Output, plus_minus

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from nrmjax.data.files import atomic, write_csv
+from nrmjax.files.writing import atomic, write_csv
 
 _MARKUP = re.compile(r"[\\`*_|<>\[\]&~$#!]")
 

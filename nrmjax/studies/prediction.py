@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import pandas as pd
 
-from nrmjax.analysis.arena.agreement import rank_agreement
-from nrmjax.analysis.cross_validation import cell_folds, held_out_metrics
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 from nrmjax.studies import rows
+from nrmjax.studies.arena.agreement import rank_agreement
+from nrmjax.studies.cross_validation import cell_folds, held_out_metrics
 from nrmjax.studies.output import Output, plus_minus
 from nrmjax.studies.study import Study, Unsupported
 

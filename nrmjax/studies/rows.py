@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from nrmjax.workflows.settings import BINARY
+from nrmjax.fitting.settings import BINARY
 
 
 class Method(NamedTuple):

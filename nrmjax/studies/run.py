@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nrmjax.data.responses import Responses
-from nrmjax.models.observation import ObservationRule
-from nrmjax.results.cautions import check_calibratable
+from nrmjax.fitting.cautions import check_calibratable
+from nrmjax.model.observation import ObservationRule
 from nrmjax.studies import STUDIES
 from nrmjax.studies.output import Output, escaped, write_page
 from nrmjax.studies.study import Study, Unsupported

@@ -16,19 +16,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-import nrmjax
-from nrmjax.data.errors import InputError, NrmjaxWarning
-from nrmjax.data.files import atomic
-from nrmjax.data.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.data.responses import CELL_ARRAYS, Responses
-from nrmjax.engine.devices import n_workers
-from nrmjax.models.observation import ObservationRule
-from nrmjax.results.cautions import Cautions, check_calibratable
-from nrmjax.results.fit import Fit
-from nrmjax.results.stored import restore_model, store_model
+from nrmjax.errors import InputError, NrmjaxWarning
+from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
+from nrmjax.files.writing import atomic
+from nrmjax.fitting.cautions import Cautions, check_calibratable
+from nrmjax.fitting.engine.devices import n_workers
+from nrmjax.fitting.result import Fit
+from nrmjax.fitting.run import fit_checked
+from nrmjax.fitting.settings import FitSettings
+from nrmjax.fitting.stored import restore_model, store_model
+from nrmjax.model.observation import ObservationRule
 from nrmjax.studies.rows import HARD, SOFT, Method
-from nrmjax.workflows.fitting import fit_checked
-from nrmjax.workflows.settings import FitSettings
 
 FORMAT_VERSION = 1
 _PART_VERSION = 2  # of a fit, whose prior holds the tether from version 2 on
@@ -85,7 +84,6 @@ class Study:
             digest.update(b"" if values is None else np.ascontiguousarray(values).data)
         ours = {
             "format_version": FORMAT_VERSION,
-            "release of nrmjax": nrmjax.__version__,
             "responses": digest.hexdigest(),
             "seed": self.seed,
             "number of folds": self.folds,

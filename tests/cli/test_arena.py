@@ -78,7 +78,7 @@ def test_a_fit_comes_first_and_says_if_it_did_not_converge(arena, board, monkeyp
     table = pd.read_csv(board).assign(theta=-THETA)
     fit = types.SimpleNamespace(converged=converged, leaderboard=lambda: table)
     loader = types.SimpleNamespace(load=lambda path: fit)
-    monkeypatch.setitem(sys.modules, "nrmjax.results.fit", loader)
+    monkeypatch.setitem(sys.modules, "nrmjax.fitting.result", loader)
     (board.parent / "fit.npz").touch()
     _, out, err = arena(board.parent)
     assert f"theta {stats.spearmanr(-THETA, RATING)[0]:.3f} " in out

@@ -15,7 +15,7 @@ from nrmjax.cli import console
 from nrmjax.cli import main as entry
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
 from nrmjax.cli.main import COMMANDS, main
-from nrmjax.data.files import atomic
+from nrmjax.files.writing import atomic
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links and POSIX limits")
 

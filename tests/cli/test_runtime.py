@@ -34,7 +34,7 @@ jax.lax.while_loop(lambda x: x >= 0, step, 0.0).block_until_ready()
 """,
     "writing": """
 import time
-from nrmjax.data.files import atomic
+from nrmjax.files.writing import atomic
 with atomic(out + "/fit.npz") as first, atomic(out + "/items.csv") as second:
     first.write_text("new"), ready(), time.sleep(600)
 """,
@@ -97,7 +97,7 @@ for damage in (True, False, False):
 def test_a_full_disk_under_hdf5_is_an_error_and_no_crash(tmp_path):
     script = """
 import resource, numpy as np, xarray as xr
-from nrmjax.results.posterior.file import write
+from nrmjax.sampling.posterior.file import write
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 draws = xr.Dataset({"theta": ("draw", np.arange(1e5))})
 write(xr.DataTree.from_dict({"posterior": draws}), out + "/posterior.nc")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nrmjax import InputError, NrmjaxWarning
 from nrmjax.collectors.questions import read_questions, restrict
 from nrmjax.data.content import content_hash
-from nrmjax.data.files import write_csv
+from nrmjax.files.writing import write_csv
 
 OPTIONS = ["red", "it's blue", "None"]
 BASE = {"question": "Sky?", "options": OPTIONS}

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nrmjax import Responses
-from nrmjax.data.paired import marks, paired_differences
+from nrmjax.data.credit import marks
+from nrmjax.data.paired import paired_differences
 
 
 def by_hand(credit, seen, clusters, j, k):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.lib import format as npy
 
 from nrmjax import InputError, NrmjaxWarning, Responses
-from nrmjax.data.files import atomic, guard, unguard
 from nrmjax.data.responses import load_archive
+from nrmjax.files.writing import atomic, guard, unguard
 
 PROBS = np.array([[[0.2, 0.6, 0.2], [1, 0, 0]], [[np.nan] * 3, [1, 3, 0]]])
 GOOD = {"probs": PROBS, "key": [1, 0], "n_options": [3, 2]}
@@ -82,7 +82,7 @@ def test_damaged_archives_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(InputError, match=r"a\.npz: the file is truncated"):
         load_archive(path)
-    np.savez(path, format_version=3, **GOOD)
+    np.savez(path, format_version=99, **GOOD)
     with pytest.raises(InputError, match="Upgrade nrmjax"):
         load_archive(path)
     np.savez(path, models=np.array(["a", None], object), **GOOD)

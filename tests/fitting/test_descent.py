@@ -7,8 +7,8 @@ import optax
 import pytest
 
 from nrmjax import InputError
-from nrmjax.data.progress import silent
 from nrmjax.fitting.descent import Descent
+from nrmjax.progress import silent
 
 
 class Bowl(NamedTuple):

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import nrmjax
-from nrmjax.models import base
+from nrmjax.model import base
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 DATA = nrmjax.simulate(6, 50, kind="choice").responses

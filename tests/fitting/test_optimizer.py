@@ -7,7 +7,7 @@ import pytest
 
 import nrmjax
 from nrmjax.fitting.optimizer import DefaultLoss
-from nrmjax.models.llm_nrm import POSITIVE
+from nrmjax.model.llm_nrm import POSITIVE
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 

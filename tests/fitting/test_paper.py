@@ -10,8 +10,8 @@ import pytest
 
 import nrmjax
 from nrmjax.data.responses import WRONG
-from nrmjax.engine import buckets, layout
-from nrmjax.models.llm_nrm import POSITIVE
+from nrmjax.fitting.engine import buckets, layout
+from nrmjax.model.llm_nrm import POSITIVE
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 

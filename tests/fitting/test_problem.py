@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import nrmjax
-from nrmjax.engine.layout import Layout
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.layout import Layout
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.inverse import to_vector
 from nrmjax.fitting.penalty import Penalty
 from nrmjax.fitting.problem import Problem
-from nrmjax.models.fleet.facts import measure_fleet
+from nrmjax.model.fleet.facts import measure_fleet
 
 RELEASED = {"tether": 0, "accuracy_pull": 5, "sharpness_floor": 0.9}
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import nrmjax
 from nrmjax import InputError
-from nrmjax.text import jsonio, limits
-from nrmjax.text.sources import Disk
+from nrmjax.files import jsonio, limits
+from nrmjax.files.sources import Disk
 from tests.readers import logs
 from tests.readers.formats.test_other_tools import lighteval_rows
 from tests.readers.logs import BANK, lines, put, read

@@ -67,7 +67,18 @@ def write_ragged():
 
 
 def write_check():
-    main("check new-probs.npz --baseline llm-12 --json check.json --save-baseline kept.npz".split())
+    main(
+        [
+            "check",
+            "new-probs.npz",
+            "--baseline",
+            "llm-12",
+            "--json",
+            "check.json",
+            "--save-baseline",
+            "kept.npz",
+        ]
+    )
 
 
 def write_fits():
@@ -78,7 +89,7 @@ def write_fits():
     run("select fit-default.npz -n 20 -o selection.csv --save-bank bank.npz")
     run("score bank.npz new-choices.npz -o scores.csv")
     run("score fit-gate-open.npz new-probs.npz -o scores-gate-open.csv")
-    run("select fit-untethered.npz -n 20 -o selection-untethered.csv --save-bank bank-untethered.npz")
+    nrmjax.Bank.load("fit-untethered.npz").save("bank-untethered.npz")
     run("score bank-untethered.npz new-choices.npz -o scores-untethered.csv")
     run("select bank.npz -n 40 --rule sample -o sample.csv")
     run("score bank.npz new-choices.npz --items sample.csv -o scores-sample.csv")

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import nrmjax
-from nrmjax.data.files import unguard
 from nrmjax.data.responses import MISSING, WRONG
+from nrmjax.files.writing import unguard
 
 SAVE_ITEMS = "#item-table button >> text=Save as CSV"
 

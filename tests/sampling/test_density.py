@@ -10,12 +10,12 @@ import pytest
 from numpyro.infer.util import log_density
 
 import nrmjax
-from nrmjax.engine import buckets
-from nrmjax.engine.packing import Rows
-from nrmjax.models.fleet.facts import measure_fleet
-from nrmjax.models.fleet.relatives import Kinship
-from nrmjax.models.llm_nrm import Switches
-from nrmjax.models.observation import ObservationRule
+from nrmjax.fitting.engine import buckets
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model.fleet.facts import measure_fleet
+from nrmjax.model.fleet.relatives import Kinship
+from nrmjax.model.llm_nrm import Switches
+from nrmjax.model.observation import ObservationRule
 from nrmjax.sampling import kernel
 from nrmjax.sampling.coordinates.density import locate, parameters
 from nrmjax.sampling.coordinates.metric import measure_metric

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nrmjax.engine.packing import Rows
-from nrmjax.models.llm_nrm import Switches
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model.llm_nrm import Switches
 from nrmjax.sampling import diagnostics
 from nrmjax.sampling.adaptation import StepSize, off_resonance
 from nrmjax.sampling.adjustment import adjusted

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, logsumexp
 import nrmjax
 from nrmjax import Bank, InputError, NrmjaxWarning, Responses
 from nrmjax.data.responses import MISSING, UNPARSED, WRONG
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.observation import ObservationRule
 from nrmjax.scoring.bank import as_bank
 from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, View, trait_vectors
 

@@ -12,7 +12,7 @@ from nrmjax import InputError
 from nrmjax.cli.main import main
 from nrmjax.data.responses import WRONG
 from nrmjax.fitting import descent
-from nrmjax.models.information import item_information
+from nrmjax.model.information import item_information
 from nrmjax.studies import STUDIES, new_llms, rows
 from nrmjax.studies.frozen import Frozen
 from nrmjax.studies.inputs import find_item, read_dates

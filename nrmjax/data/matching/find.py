@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Int
 
 from nrmjax.data.content import digest, plain, positions
-from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.matching.mmlu_pro import by_position, question_id
 from nrmjax.data.responses import CELL_ARRAYS, MISSING, Responses
+from nrmjax.errors import InputError, some, warn
 
 _UNNAMED = "all"
 _MOST_CLASHES = 0.2  # with more namesakes than this in conflict, the names mean other items

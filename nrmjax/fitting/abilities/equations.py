@@ -16,18 +16,18 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.compiling import einsum
-from nrmjax.engine.packing import Rows
-from nrmjax.models import equations
-from nrmjax.models.fleet.rasch import fit_rasch
-from nrmjax.models.observation import (
+from nrmjax.fitting.engine.compiling import einsum
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model import equations
+from nrmjax.model.fleet.rasch import fit_rasch
+from nrmjax.model.observation import (
     Cells,
     ObservationRule,
     cell_log_likelihood,
     gather_cells,
     observe,
 )
-from nrmjax.models.prior import Prior
+from nrmjax.model.prior import Prior
 
 PerOffset = Float[np.ndarray, "groups llms traits"]
 

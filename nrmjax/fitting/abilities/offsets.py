@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from nrmjax.data.progress import Tick, silent
 from nrmjax.data.responses import Responses
-from nrmjax.engine.packing import Rows
 from nrmjax.fitting.abilities.equations import Equations, PerOffset, Terms
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.models.llm_nrm import OFFSETS, Switches
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.llm_nrm import OFFSETS, Switches
+from nrmjax.model.observation import ObservationRule
+from nrmjax.progress import Tick, silent
 
 PerGroup = Float[np.ndarray, "groups llms"]
 

@@ -13,17 +13,17 @@ import scipy.special
 from jaxtyping import Array, Bool, Float
 from scipy.special import expit, logit
 
-from nrmjax.data.progress import Tick
 from nrmjax.data.responses import Responses
-from nrmjax.engine.devices import device_float
-from nrmjax.engine.losses import Named, Tiling
 from nrmjax.fitting.baselines.trainers import LogisticTrainer
 from nrmjax.fitting.clusters import clustered_covariance
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.devices import device_float
+from nrmjax.fitting.engine.losses import Named, Tiling
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.newton import Stop
-from nrmjax.models.fleet.tally import Tally, shares
-from nrmjax.models.observation import ObservationRule
+from nrmjax.model.fleet.tally import Tally, shares
+from nrmjax.model.observation import ObservationRule
+from nrmjax.progress import Tick
 
 MAX_STEPS = 200
 _BLOCK_CELLS = 30_000

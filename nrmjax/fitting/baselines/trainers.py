@@ -13,17 +13,17 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import logit
 
 from nrmjax.data.responses import MISSING, Responses
-from nrmjax.engine.compiling import einsum
-from nrmjax.engine.devices import device_float
-from nrmjax.engine.layout import Block
-from nrmjax.engine.losses import Named, Tiling, summed
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.engine.compiling import einsum
+from nrmjax.fitting.engine.devices import device_float
+from nrmjax.fitting.engine.layout import Block
+from nrmjax.fitting.engine.losses import Named, Tiling, summed
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.paper import centred
-from nrmjax.models.baselines import TINY, logistic_chances, signal_probs
-from nrmjax.models.equations import option_masks
-from nrmjax.models.fleet.tally import Tally
-from nrmjax.models.observation import Observation, ObservationRule, observe
+from nrmjax.model.baselines import TINY, logistic_chances, signal_probs
+from nrmjax.model.equations import option_masks
+from nrmjax.model.fleet.tally import Tally
+from nrmjax.model.observation import Observation, ObservationRule, observe
 
 PerOption = Bool[Array, "options items 1"]
 

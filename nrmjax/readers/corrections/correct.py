@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nrmjax.data.errors import InputError, some, warn
 from nrmjax.data.responses import MISSING, WRONG, Responses
+from nrmjax.errors import InputError, some, warn
 from nrmjax.readers.corrections.decisions import Accepted, resolve
 
 _JUST_BELOW = 0.999

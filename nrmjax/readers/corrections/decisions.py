@@ -6,12 +6,12 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from nrmjax.data.content import plain
-from nrmjax.data.errors import InputError, some, warn
-from nrmjax.data.files import unguard
 from nrmjax.data.responses import LETTERS, Responses
-from nrmjax.text.labels import label, letter
-from nrmjax.text.records import NoHeaderError, read_records
-from nrmjax.text.rows import BLANKS, cell_text, number
+from nrmjax.errors import InputError, some, warn
+from nrmjax.files.records import NoHeaderError, read_records
+from nrmjax.files.rows import BLANKS, cell_text, number
+from nrmjax.files.writing import unguard
+from nrmjax.replies.labels import label, letter
 
 # The options that count as right, in order; none for an item that is dropped.
 Accepted = tuple[int, ...]

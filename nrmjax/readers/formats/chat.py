@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import logprobs
 from nrmjax.readers.formats.graded import read_reply
 from nrmjax.readers.formats.provenance import settings
 from nrmjax.readers.record import GENERATED, Format, Item, Record, Run, Skip
-from nrmjax.text import jsonio
-from nrmjax.text.completions import is_cut, text_of
-from nrmjax.text.replies import in_reply
-from nrmjax.text.sources import Source
+from nrmjax.replies.answers import in_reply
+from nrmjax.replies.completions import is_cut, text_of
 
 _IDS = ("custom_id", "item", "item_id", "question_id", "id")
 _ECHOED = ("reasoning", "temperature", "top_p", "max_output_tokens")  # by the Responses API

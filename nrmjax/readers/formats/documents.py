@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nrmjax.data.content import digest, plain
+from nrmjax.files.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns
 from nrmjax.readers.record import NO_KEY, PASSAGE, Item
-from nrmjax.text.fields import OPTION_LISTS, PASSAGES, QUESTIONS, option_columns
-from nrmjax.text.labels import LISTED, are_labels, letter, split_options
-from nrmjax.text.replies import by_text
+from nrmjax.replies.answers import by_text
+from nrmjax.replies.labels import LISTED, are_labels, letter, split_options
 
 Text = tuple[str | None, tuple[str, ...] | None]
 

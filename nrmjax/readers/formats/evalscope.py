@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import asked, item_of_prompt
 from nrmjax.readers.formats.provenance import settings, time_in
 from nrmjax.readers.record import GENERATED, Format, Record, Run
-from nrmjax.text import jsonio
-from nrmjax.text.completions import is_cut
-from nrmjax.text.sources import Source
+from nrmjax.replies.completions import is_cut
 
 _USABLE = ("success", "fallback", "degraded")
 _INSTRUCTION = re.compile(

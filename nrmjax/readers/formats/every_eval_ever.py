@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from nrmjax.data.checks import MISSING
-from nrmjax.data.errors import some
+from nrmjax.errors import some
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import item_of_prompt
 from nrmjax.readers.formats.lmeval.keys import RULES, KeyEvidence, choose_rule
 from nrmjax.readers.formats.provenance import settings
 from nrmjax.readers.record import NO_KEY, Format, NotChoice, Record, Run, Skip, verdict
-from nrmjax.text import jsonio, labels
-from nrmjax.text.replies import choice_of_text
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
+from nrmjax.replies.answers import choice_of_text
 
 Fields = dict[str, Any]
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nrmjax.data.checks import MISSING, UNPARSED
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import logprobs
 from nrmjax.readers.record import RIGHT, Item, NotChoice, Record, Run, Skip, as_scored
-from nrmjax.text.replies import choice_of_text, is_unfinished
+from nrmjax.replies.answers import choice_of_text, is_unfinished
 
 _LOOK_AHEAD = 50  # a task that opens with this many open questions is not multiple choice
 _ACCURACY = re.compile(r"acc|match|correct|pass|choice|(\b|_)q?em(\b|_)", re.I)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.provenance import measured, settings
@@ -22,10 +24,9 @@ from nrmjax.readers.record import (
     Skip,
     verdict,
 )
-from nrmjax.text import jsonio, labels
-from nrmjax.text.completions import is_cut
-from nrmjax.text.replies import choice_of_text, in_reply
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
+from nrmjax.replies.answers import choice_of_text, in_reply
+from nrmjax.replies.completions import is_cut
 
 Fields = dict[str, Any]
 

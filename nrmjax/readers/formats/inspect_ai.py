@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nrmjax.data.checks import MISSING, WRONG
-from nrmjax.data.errors import some
+from nrmjax.errors import some
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source, open_zip
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, key_of, without_options
 from nrmjax.readers.formats.provenance import fingerprint, measured, settings, time_in
 from nrmjax.readers.record import GENERATED, NO_KEY, RIGHT, Item, Record, Run, Skip
-from nrmjax.text import jsonio
-from nrmjax.text.completions import is_cut, text_of
-from nrmjax.text.sources import Source, open_zip
+from nrmjax.replies.completions import is_cut, text_of
 
 HEADERS = ("header.json", "_journal/start.json")
 _SHUFFLED = "Choices were shuffled"

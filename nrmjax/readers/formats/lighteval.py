@@ -7,6 +7,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from nrmjax.files import jsonio
+from nrmjax.files.parquet import open_parquet
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, without_options
@@ -20,9 +23,7 @@ from nrmjax.readers.record import (
     Record,
     Run,
 )
-from nrmjax.text import jsonio, labels
-from nrmjax.text.parquet import open_parquet
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
 
 _COLUMNS = (
     *("doc", "model_response.logprobs", "model_response.text", "model_response.output_tokens"),

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from nrmjax.data.responses import LETTERS
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, item_of_prompt
 from nrmjax.readers.formats.lmeval import runs
 from nrmjax.readers.formats.provenance import time_in
 from nrmjax.readers.record import GENERATED, NO_KEY, Format, Item, Record
-from nrmjax.text import jsonio, labels
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
 
 Fields = dict[str, Any]
 

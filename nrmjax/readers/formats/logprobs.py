@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from nrmjax.readers.sheet import UNREPORTED
-from nrmjax.text import completions, labels
-from nrmjax.text.replies import in_reply
+from nrmjax.replies import completions, labels
+from nrmjax.replies.answers import in_reply
 
 
 def option_scores(

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.graded import read_reply
 from nrmjax.readers.record import GENERATED, NO_KEY, Format, Item, Record, Run
-from nrmjax.text import jsonio, labels
-from nrmjax.text.replies import is_unfinished
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
+from nrmjax.replies.answers import is_unfinished
 
 _FILE_NAME = re.compile(r"model_outputs_(.+?)(?:_(\d+)[-_]?shots?(?:_.*)?)?")
 _BENCHMARK = "mmlu_pro"

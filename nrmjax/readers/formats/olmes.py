@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import item_of_prompt, without_options
@@ -19,8 +21,7 @@ from nrmjax.readers.record import (
     Record,
     Run,
 )
-from nrmjax.text import jsonio, labels
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
 
 Fields = dict[str, Any]
 

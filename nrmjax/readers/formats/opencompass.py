@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import asked, item_of_prompt
 from nrmjax.readers.formats.provenance import time_in
 from nrmjax.readers.record import GENERATED, NO_KEY, Format, Item, Record, Run, Skip
-from nrmjax.text import jsonio
-from nrmjax.text.sources import Source
 
 Fields = dict[str, Any]
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nrmjax.data.content import all_plain, digest, plain, positions
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
+from nrmjax.errors import InputError
 from nrmjax.readers.account import Account, count
 from nrmjax.readers.record import GENERATED, LETTER_SCORES, NO_KEY, TEXT_SCORES, Item
 from nrmjax.readers.sheet import Sheet

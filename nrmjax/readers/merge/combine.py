@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
 from nrmjax.readers.merge import protocol

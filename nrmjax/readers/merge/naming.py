@@ -10,8 +10,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.responses import MISSING, Responses
+from nrmjax.errors import InputError, some
 from nrmjax.readers.account import Account
 from nrmjax.readers.record import Run
 from nrmjax.readers.sheet import Sheet

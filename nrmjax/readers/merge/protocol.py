@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
 from nrmjax.readers.account import Account, count, listing
 from nrmjax.readers.record import Item, Run
 from nrmjax.readers.sheet import Sheet

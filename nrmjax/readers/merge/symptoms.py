@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from nrmjax.data.errors import some
 from nrmjax.data.responses import LETTERS, MISSING, UNPARSED, Responses
 from nrmjax.data.scored import optionless
+from nrmjax.errors import some
 from nrmjax.readers.account import Account, listing
 from nrmjax.readers.record import Run
 

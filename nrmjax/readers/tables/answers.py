@@ -9,6 +9,7 @@ from jaxtyping import Float, Int, Int8
 from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.long_table import WORDS
+from nrmjax.files.rows import number
 from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
 from nrmjax.readers.sheet import UNREPORTED, Answers, from_scores
@@ -16,9 +17,8 @@ from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.items import Items
 from nrmjax.readers.tables.table import Column, Table, combine
-from nrmjax.text import labels
-from nrmjax.text.replies import choice_of_text
-from nrmjax.text.rows import number
+from nrmjax.replies import labels
+from nrmjax.replies.answers import choice_of_text
 
 CODES = {text: code for code, word in WORDS.items() for text in (word, str(code), f"{code}.0")}
 _OPTION = re.compile(r"(?i:option|choice)_?(\w)")

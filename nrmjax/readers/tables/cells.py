@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from nrmjax.data.checks import UNPARSED
-from nrmjax.text import labels
-from nrmjax.text.fields import parse_list
-from nrmjax.text.replies import by_text
-from nrmjax.text.rows import BLANKS, cell_text, number
+from nrmjax.files.fields import parse_list
+from nrmjax.files.rows import BLANKS, cell_text, number
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "pass", "passed"), 1.0),

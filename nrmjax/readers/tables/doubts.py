@@ -10,7 +10,7 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.tables import guess, nested
 from nrmjax.readers.tables.roles import Contents, other_answers
 from nrmjax.readers.tables.table import Table, flags
-from nrmjax.text import labels
+from nrmjax.replies import labels
 
 _READING = re.compile(r"(?i)pred|ans|letter|extract|pars|final|cho[is]|option|pick|select|guess")
 _ENOUGH_ITEMS = 8  # for the same keys in two subjects to be no accident

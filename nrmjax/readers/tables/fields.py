@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from nrmjax.data.content import plain
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 from nrmjax.readers.tables.table import Column
 
 _NAMES = {"model", "benchmark", "item", "cluster"}

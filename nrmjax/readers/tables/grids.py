@@ -10,18 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nrmjax.data.errors import InputError
 from nrmjax.data.responses import LETTERS
-from nrmjax.readers.columns import known_names
-from nrmjax.readers.context import Context
-from nrmjax.readers.record import UNKNOWN, Skip
-from nrmjax.readers.tables import nested
-from nrmjax.readers.tables.table import Table
-from nrmjax.text import limits
-from nrmjax.text.decoding import WINDOWS
-from nrmjax.text.fields import parse_list
-from nrmjax.text.parquet import open_parquet
-from nrmjax.text.rows import (
+from nrmjax.errors import InputError
+from nrmjax.files import limits
+from nrmjax.files.decoding import WINDOWS
+from nrmjax.files.fields import parse_list
+from nrmjax.files.parquet import open_parquet
+from nrmjax.files.rows import (
     HEAD_ROWS,
     NotDelimitedError,
     Row,
@@ -32,7 +27,12 @@ from nrmjax.text.rows import (
     under,
     worksheets,
 )
-from nrmjax.text.sources import NotTextError, Source
+from nrmjax.files.sources import NotTextError, Source
+from nrmjax.readers.columns import known_names
+from nrmjax.readers.context import Context
+from nrmjax.readers.record import UNKNOWN, Skip
+from nrmjax.readers.tables import nested
+from nrmjax.readers.tables.table import Table
 
 _CHUNK_CELLS = 500_000
 _VECTORS = {"probs": "p", "probabilities": "p", "logprobs": "logprob"}

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from nrmjax.files.rows import number
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.tables import cells, nested
 from nrmjax.readers.tables.reshape import ROW_NUMBER, option_texts
 from nrmjax.readers.tables.roles import Contents
 from nrmjax.readers.tables.table import Table, combine
-from nrmjax.text.replies import in_reply
-from nrmjax.text.rows import number
+from nrmjax.replies.answers import in_reply
 
 MOST_COLUMNS = 120
 _HINTS = {

@@ -9,17 +9,17 @@ import numpy as np
 from jaxtyping import Int
 
 from nrmjax.data.content import content_hash, digest, plain
-from nrmjax.data.errors import InputError
 from nrmjax.data.limits import MAX_OPTIONS
+from nrmjax.errors import InputError
+from nrmjax.files.rows import number
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, PASSAGE, Item
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.numbering import counted_from
 from nrmjax.readers.tables.table import combine
-from nrmjax.text import labels
-from nrmjax.text.replies import by_text
-from nrmjax.text.rows import number
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text
 
 OPEN = "no single key among 2 to 26 options"
 _ITEM_ROLES = (

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, NO_KEY, Item

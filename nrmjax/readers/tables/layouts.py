@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
+from nrmjax.files.sources import Source
 from nrmjax.readers import columns
 from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
@@ -18,7 +19,6 @@ from nrmjax.readers.tables.roles import Contents, find_roles
 from nrmjax.readers.tables.sheets import NoKeyError
 from nrmjax.readers.tables.table import Table, flags
 from nrmjax.readers.tables.wide import is_description, read_wide
-from nrmjax.text.sources import Source
 
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "subtotal")
 _RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key", "n_llms"}

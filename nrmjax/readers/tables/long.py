@@ -3,7 +3,8 @@
 import numpy as np
 
 from nrmjax.data.checks import MISSING, UNPARSED
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
+from nrmjax.files.rows import number
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.sheet import Answers, Sheet
@@ -13,7 +14,6 @@ from nrmjax.readers.tables.items import TwoKeysError, read_items
 from nrmjax.readers.tables.reshape import option_texts
 from nrmjax.readers.tables.sheets import split
 from nrmjax.readers.tables.table import Table
-from nrmjax.text.rows import number
 
 Scores = tuple[str, list[int], int | None]  # "p" or "logprob", its columns, and their numbering
 

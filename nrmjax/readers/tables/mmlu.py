@@ -10,7 +10,7 @@ from nrmjax.readers.record import LETTER_SCORES, NO_KEY, RIGHT, Item, Record, Ru
 from nrmjax.readers.tables import answers, cells
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.table import Table
-from nrmjax.text import labels
+from nrmjax.replies import labels
 
 
 def _question_columns(table: Table) -> list[int]:

@@ -6,16 +6,16 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nrmjax.data.errors import some
+from nrmjax.errors import some
+from nrmjax.files import jsonio
+from nrmjax.files.fields import parse_list
+from nrmjax.files.rows import cell_text
+from nrmjax.files.sources import Source
 from nrmjax.readers import columns, patterns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.table import Column, Table
-from nrmjax.text import jsonio
-from nrmjax.text.fields import parse_list
-from nrmjax.text.rows import cell_text
-from nrmjax.text.sources import Source
 
 _DEPTH = 4
 _MOST_FIELDS = 300

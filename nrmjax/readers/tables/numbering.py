@@ -9,8 +9,8 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.record import Item
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.fields import Fields
-from nrmjax.text import labels
-from nrmjax.text.replies import by_text
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text
 
 _MANY = 30  # answers, in which an LLM all but surely chooses every option
 

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from nrmjax.data.errors import InputError, some
+from nrmjax.errors import InputError, some
 from nrmjax.readers import patterns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_BENCHMARK, Item, Skip

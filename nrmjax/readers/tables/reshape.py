@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from nrmjax.data.errors import some
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.data.responses import LETTERS
+from nrmjax.errors import some
+from nrmjax.files.fields import parse_list
+from nrmjax.files.rows import cell_text
 from nrmjax.readers import columns, patterns
 from nrmjax.readers.context import Context
 from nrmjax.readers.tables import cells, nested
 from nrmjax.readers.tables.table import Column, Table, combine, joined
-from nrmjax.text import labels
-from nrmjax.text.fields import parse_list
-from nrmjax.text.rows import cell_text
+from nrmjax.replies import labels
 
 # For each group of columns, what names it, such as (("model", "gpt"),), and its column by role.
 Groups = dict[tuple[tuple[str, str], ...], dict[str, int]]

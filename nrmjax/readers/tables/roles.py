@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nrmjax.data.content import plain
+from nrmjax.files.rows import number
 from nrmjax.readers import columns
 from nrmjax.readers.columns import simple
 from nrmjax.readers.context import Context
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.reshape import option_texts
 from nrmjax.readers.tables.table import Table, combine, flags, joined
-from nrmjax.text import labels
-from nrmjax.text.replies import by_text
-from nrmjax.text.rows import number
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text
 
 _VERDICT = re.compile(
     r"((is|was|model|llm|pred|answer|exact|judged?)_)*(correct|right|hit|match|matched|matches|ok)"

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
-from nrmjax.data.errors import InputError
+from nrmjax.errors import InputError
+from nrmjax.files.rows import BLANKS
 from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import NO_KEY, RIGHT, Run, Skip
@@ -15,7 +16,6 @@ from nrmjax.readers.sheet import Answers, Sheet
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.items import OPEN, Items
 from nrmjax.readers.tables.table import Column, Table, combine
-from nrmjax.text.rows import BLANKS
 
 _SCORED = "scored, not multiple choice; `--tasks all` reads such items"
 _MOST_LEFT_OUT = 0.2  # of the items, without a warning

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute
 from jaxtyping import Bool, Float, Int
 
-from nrmjax.data.errors import InputError, some
-from nrmjax.data.files import unguard
-from nrmjax.text.rows import BLANKS, number
+from nrmjax.errors import InputError, some
+from nrmjax.files.rows import BLANKS, number
+from nrmjax.files.writing import unguard
 
 pc: Any = pyarrow.compute  # its functions are generated on import
 _RUNS, _RUN = 8, 25

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nrmjax.data.checks import MISSING
-from nrmjax.data.errors import InputError, some
-from nrmjax.data.files import unguard
+from nrmjax.errors import InputError, some
+from nrmjax.files.rows import number
+from nrmjax.files.writing import unguard
 from nrmjax.readers import columns
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
@@ -21,9 +22,8 @@ from nrmjax.readers.tables.items import read_items
 from nrmjax.readers.tables.reshape import option_texts
 from nrmjax.readers.tables.sheets import split
 from nrmjax.readers.tables.table import Column, Table, flags
-from nrmjax.text import labels
-from nrmjax.text.replies import choice_of_text
-from nrmjax.text.rows import number
+from nrmjax.replies import labels
+from nrmjax.replies.answers import choice_of_text
 
 _ABOUT_ITEMS = ("key", "benchmark", "n_options", "question", "options", "category", "cluster")
 _SUMMARY = re.compile(

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from nrmjax.data.errors import InputError
-from nrmjax.data.files import PathLike, atomic, guard
 from nrmjax.data.long_table import blocks
 from nrmjax.data.responses import MISSING, Responses
+from nrmjax.errors import InputError
+from nrmjax.files.writing import PathLike, atomic, guard
 
 SUFFIXES = (
     ".npz",

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nrmjax.engine.compiling import einsum, stored
-from nrmjax.engine.gradient import chunk_gradient
-from nrmjax.engine.layout import Block
-from nrmjax.engine.packing import Rows
-from nrmjax.models import equations
-from nrmjax.models.gauge import in_gauge
-from nrmjax.models.prior import LLMPrior
+from nrmjax.fitting.engine.compiling import einsum, stored
+from nrmjax.fitting.engine.gradient import chunk_gradient
+from nrmjax.fitting.engine.layout import Block
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model import equations
+from nrmjax.model.gauge import in_gauge
+from nrmjax.model.prior import LLMPrior
 
 Stacked = Float[Array, "blocks 2 options items"]
 Position = Float[Array, " coordinates"]

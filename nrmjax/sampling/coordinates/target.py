@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nrmjax.data.responses import Responses
-from nrmjax.engine.compiling import Kernel
-from nrmjax.engine.devices import device_float
-from nrmjax.engine.layout import Block, Layout, unstack
-from nrmjax.engine.packing import Rows
+from nrmjax.fitting.engine.compiling import Kernel
+from nrmjax.fitting.engine.devices import device_float
+from nrmjax.fitting.engine.layout import Block, Layout, unstack
+from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.penalty import Matrix, Penalty
 from nrmjax.fitting.pilot import prior_mean
-from nrmjax.models.observation import ObservationRule
-from nrmjax.models.prior import Prior
+from nrmjax.model.observation import ObservationRule
+from nrmjax.model.prior import Prior
 from nrmjax.sampling.coordinates.density import Density, ItemChart, likelihood_pass
 
 Items = Float[np.ndarray, "2 options items"]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nrmjax.data.errors import InputError, some
 from nrmjax.data.matching.mmlu_pro import categories
 from nrmjax.data.responses import Responses
+from nrmjax.errors import InputError, some
 
 RUNS_FOLDER = "short-runs"
 

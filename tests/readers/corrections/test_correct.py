@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nrmjax
-from nrmjax.data.files import write_csv
 from nrmjax.data.responses import MISSING, WRONG
+from nrmjax.files.writing import write_csv
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nrmjax.readers.record import NO_KEY, NotChoice, Skip
-from nrmjax.text import labels
+from nrmjax.replies import labels
 
 _LOOK_AHEAD = 1000
 _CLEAR_LEAD = 3

@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Any
 
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.formats.provenance import (
     STAMP,
     arguments,
@@ -13,8 +15,6 @@ from nrmjax.readers.formats.provenance import (
     time_in,
 )
 from nrmjax.readers.record import Run
-from nrmjax.text import jsonio
-from nrmjax.text.sources import Source
 
 _BACKENDS: dict[Any, str] = {"huggingface": "hf", "hf-auto": "hf"}
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from nrmjax.data.errors import some
+from nrmjax.errors import some
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.lmeval import runs
@@ -17,8 +19,6 @@ from nrmjax.readers.formats.lmeval.tasks import (
     read_open,
 )
 from nrmjax.readers.record import GENERATED, Format, NotChoice, Record, Skip
-from nrmjax.text import jsonio
-from nrmjax.text.sources import Source
 
 _NO_MATCH = ["[invalid]"]
 

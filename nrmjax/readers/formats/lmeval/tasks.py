@@ -14,6 +14,7 @@ from typing import Any
 import orjson
 
 from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.documents import group_reader, text_reader
 from nrmjax.readers.formats.graded import Graded, read_reply
@@ -28,9 +29,8 @@ from nrmjax.readers.record import (
     Run,
     verdict,
 )
-from nrmjax.text import labels
-from nrmjax.text.replies import by_text, is_unfinished
-from nrmjax.text.sources import Source
+from nrmjax.replies import labels
+from nrmjax.replies.answers import by_text, is_unfinished
 
 Fields = dict[str, Any]
 

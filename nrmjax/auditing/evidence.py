@@ -1,0 +1,94 @@
+"""What the fleet's answers say of each item. An LLM's answer counts by its weight."""
+
+import dataclasses
+import functools
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from nrmjax.auditing.miskeys import BlindCurves, blind_curves
+from nrmjax.auditing.votes import GroupVotes, ability_groups, cast_votes, item_blocks
+from nrmjax.data.responses import Responses
+from nrmjax.data.scored import optionless
+from nrmjax.model.equations import option_curves
+from nrmjax.model.observation import ObservationRule
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Totals per item.
+
+    Attributes:
+        count: The LLMs that answered, unweighted.
+        right: Their credit, unweighted.
+        groups: The votes of groups of like ability.
+        half_count: The votes of the weaker half of the fleet, and of the stronger.
+        half_key: Those of them on the key.
+        key_squares: The weighted sum of squares of the LLMs' votes on the key.
+    """
+
+    data: Responses
+    theta: Float[np.ndarray, " llms"]
+    weight: Float[np.ndarray, " llms"]
+    curves: BlindCurves
+    count: Int[np.ndarray, " items"]
+    right: Float[np.ndarray, " items"]
+    groups: GroupVotes
+    half_count: Float[np.ndarray, "2 items"]
+    half_key: Float[np.ndarray, "2 items"]
+    key_squares: Float[np.ndarray, " items"]
+
+    @classmethod
+    def of(
+        cls, data: Responses, theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
+    ) -> Self:
+        answered = data.answered
+        active = weight * answered.any(1)
+        halves, squares = ability_groups(theta, active, 2), np.zeros(data.n_items)
+        half_key = np.zeros((2, data.n_items))
+        for items, _ in item_blocks(data, depth=data.n_llms):
+            on_key = cast_votes(data, ObservationRule(), items).on_key
+            half_key[:, items], squares[items] = halves @ on_key, halves.sum(0) @ on_key**2
+        return cls(
+            data,
+            theta,
+            weight,
+            blind_curves(data, theta, weight),
+            answered.sum(0),
+            data.credit.sum(0, dtype=float),
+            GroupVotes.of(data, theta, active),
+            halves @ answered,
+            half_key,
+            squares,
+        )
+
+    @functools.cached_property
+    def votes(self) -> Float[np.ndarray, "items options"]:
+        return self.groups.placed.sum(1, dtype=float).T
+
+    @functools.cached_property
+    def keyed(self) -> Bool[np.ndarray, " items"]:
+        """Items that have options, and so a key that could be wrong."""
+        return ~optionless(self.data)
+
+    @functools.cached_property
+    def rival_known(self) -> Bool[np.ndarray, " items"]:
+        """False where the results say only right or wrong."""
+        elsewhere = self.votes.sum(1) - self.half_key.sum(0)
+        hidden = self.groups.unplaced.any(0) & (elsewhere < 0.01) & (self.data.n_options > 2)
+        return (self.count > 0) & self.keyed & ~hidden
+
+    @functools.cached_property
+    def rivals(self) -> tuple[Int[np.ndarray, " items"], Float[np.ndarray, " items"]]:
+        """Each item's best distractor, and its score; NaN without an answer or a key."""
+        rival, score = self.curves.rivals(self.data.key)
+        return rival, np.where((self.count > 0) & self.keyed, score, np.nan)
+
+    @functools.cached_property
+    def strong(self) -> Float[np.ndarray, "items options"]:
+        """A strong LLM's chance of each option."""
+        return self.at(np.array([self.curves.strong]))[0]
+
+    def at(self, theta: Float[np.ndarray, " thetas"]) -> Float[np.ndarray, "thetas items options"]:
+        return option_curves(self.curves.slopes, self.curves.intercepts, self.data.n_options, theta)

@@ -1,0 +1,60 @@
+"""An answer's credit. Every accuracy, tether and verdict takes it from here.
+
+An answer earns 1 if right and 0 if wrong, or its score where it has one. Repeats earn their mean.
+An answer that was given but is unusable is wrong, unless the rule omits it. A request that failed,
+or was never made, is missing and does not count.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.errors import InputError
+
+Unparsed = Literal["wrong", "omit"]
+Answers = Any  # `Responses`, which import this file; their arrays may be NumPy's or JAX's
+
+
+class Marks(NamedTuple):
+    """Each answer's credit, which is 0 where it does not count, and whether it counts."""
+
+    credit: Float[Any, "llms items"]
+    counts: Bool[Any, "llms items"]
+
+    def accuracy(self, axis: int = 1) -> Float[np.ndarray, " n"]:
+        """The mean credit of each LLM, or with `axis` 0 of each item; NaN without an answer."""
+        count = self.counts.sum(axis)
+        return self.credit.sum(axis, dtype=float) / np.where(count > 0, count, np.nan)
+
+
+def marks(data: Answers, unparsed: str = "wrong", xp: Any = np) -> Marks:
+    """Mark every answer. `xp` may be `jax.numpy`."""
+    counted = counts(data.choice, unparsed)
+    credit = (data.choice == data.key.astype(np.int8)[None]).astype(np.float32)
+    if data.n_samples is not None and data.probs is not None:
+        share = xp.take_along_axis(data.probs, data.key.astype(int)[None, :, None], 2)[..., 0]
+        credit = xp.where((data.n_samples > 0) & ~xp.isnan(share), share, credit)
+    if data.partial is not None:
+        credit = xp.where(xp.isnan(data.partial), credit, data.partial)
+    if unparsed == "wrong" and data.letter_mass is not None:
+        credit = credit * usable_share(data, xp)
+    return Marks(credit, counted)
+
+
+def counts(choice: Any, unparsed: str) -> Bool[Any, "*cells"]:
+    """Which cells of `Responses.choice` hold an answer that counts."""
+    if unparsed not in ("omit", "wrong"):
+        raise InputError(f"unparsed must be 'omit' or 'wrong', not {unparsed!r}.")
+    return (choice != MISSING) & (choice != UNPARSED) if unparsed == "omit" else choice != MISSING
+
+
+def repeated(data: Answers) -> Bool[Any, "#llms items"]:
+    """Cells that may be a mean of several answers. Their `letter_mass` is the usable share."""
+    return data.scored[None] if data.n_samples is None else data.scored[None] | (data.n_samples > 0)
+
+
+def usable_share(data: Answers, xp: Any = np) -> Float[Any, "llms items"]:
+    """The share of each cell's repeats from which an answer could be read."""
+    return xp.where(repeated(data), xp.nan_to_num(data.letter_mass, nan=1), np.float32(1))

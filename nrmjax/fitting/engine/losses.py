@@ -1,0 +1,119 @@
+"""Losses summed over all blocks inside one compiled function, as an optimiser's loop needs them.
+
+Each block gives its loss and its gradient together, so nothing is kept for a backward pass.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int32
+
+from nrmjax.data.responses import Responses
+from nrmjax.fitting.engine.compiling import einsum, stored
+from nrmjax.fitting.engine.derivatives import BlockView, item_gradient, llm_gradient, terms
+from nrmjax.fitting.engine.layout import Block, Layout
+from nrmjax.fitting.engine.packing import Rows
+from nrmjax.model.llm_nrm import Switches
+from nrmjax.model.observation import ObservationRule
+
+Named = dict[str, Any]
+# (width, block, the LLMs' terms, the items') to the loss, and its gradients for both.
+BlockLoss = Callable[[int, Block, Named, Named], tuple[Array, tuple[Named, Named]]]
+
+
+class Tiling(NamedTuple):
+    """Responses as stacks of blocks, one stack for each bucket of option counts.
+
+    Attributes:
+        widths: Each stack's number of options.
+        stacks: The blocks.
+        items: The item in each of their slots.
+        slot: Each item's place among all the slots.
+    """
+
+    widths: tuple[int, ...]
+    stacks: list[Block]
+    items: list[Int32[Array, "blocks size"]]
+    slot: Int32[Array, " items"]
+
+    @classmethod
+    def of(cls, data: Responses, rule: ObservationRule, weight: Any = None) -> "Tiling":
+        chunks = Layout(data, rule, weight=weight, pieces=1).chunks
+        items = [np.resize(chunk.index, chunk.shape).astype(np.int32) for chunk in chunks]
+        slot, start = np.zeros(data.n_items, np.int32), 0
+        for chunk, filled in zip(chunks, items, strict=True):
+            slot[chunk.index], start = start + np.arange(len(chunk.index)), start + filled.size
+        widths, stacks = tuple(c.width for c in chunks), [c.blocks for c in chunks]
+        return cls(widths, stacks, *jax.device_put((items, slot)))
+
+
+def summed(block_loss: BlockLoss, tiling: Tiling, llms: Named, items: Named) -> Float[Array, ""]:
+    """The sum of `block_loss`, which JAX differentiates by the gradients that it gives.
+
+    The arrays are (llms, [options]) and (items, [options]). A block gets them transposed.
+    """
+
+    def value_and_grad(llms: Named, items: Named) -> tuple[Array, tuple[Named, Named]]:
+        def stack(width: int, blocks: Block, index: Array) -> tuple[Array, Named, Named]:
+            def step(total: Named, block: tuple[Block, Named]) -> tuple[Named, Any]:
+                loss, (for_llms, for_items) = block_loss(width, block[0], fleet, block[1])
+                return jax.tree.map(jnp.add, total, for_llms), (loss, for_items)
+
+            height = blocks.weight.shape[-1]
+            fleet = stored({k: _resized(x, (height, width)).T for k, x in llms.items()})
+            own = {k: _resized(x, (len(x), width))[index] for k, x in items.items()}
+            own = stored({k: jnp.moveaxis(x, 1, -1) for k, x in own.items()})
+            zeros = jax.tree.map(jnp.zeros_like, fleet)
+            for_llms, (losses, for_items) = jax.lax.scan(step, zeros, (blocks, own))
+            for_llms = {k: _resized(x.T, llms[k].shape) for k, x in for_llms.items()}
+            for name, x in for_items.items():
+                x = jnp.moveaxis(x, -1, 1).reshape(index.size, *x.shape[1:-1])
+                for_items[name] = _resized(x, (index.size, *items[name].shape[1:]))
+            return losses.sum(), for_llms, for_items
+
+        losses, for_llms, for_items = zip(*map(stack, *tiling[:3]), strict=True)
+        for_items = jax.tree.map(lambda *x: stored(jnp.concatenate(x))[tiling.slot], *for_items)
+        return jnp.stack(losses).sum(), (jax.tree.map(lambda *x: sum(x), *for_llms), for_items)
+
+    def jvp(point: tuple, direction: tuple) -> tuple[Array, Any]:
+        loss, gradient = value_and_grad(*point)
+        return loss, optax.tree.vdot(gradient, direction)
+
+    total = jax.custom_jvp(lambda *point: value_and_grad(*point)[0])
+    total.defjvp(jvp)
+    return total(llms, items)
+
+
+def _resized(x: Array, shape: tuple[int, ...]) -> Array:
+    """Cut short, or padded with zeros, along each axis."""
+    changes = [(0, new - old, 0) for old, new in zip(x.shape, shape, strict=False)]
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), changes)
+
+
+def nominal_loss(
+    values: Named, tiling: Tiling, epsilon: float, probability_weight: Any = 1.0
+) -> Float[Array, ""]:
+    """Minus the LLM-NRM's `log_likelihood`. `values` are its parameters, with log s and log κ."""
+    items = {name: values[name] for name in ("slopes", "intercepts")}
+    ones = jnp.ones_like(values["theta"])  # w0 and κ get a copy for each LLM
+    llms = {name: x if x.ndim else x * ones for name, x in values.items() if name not in items}
+    block_loss = functools.partial(_nominal_block, epsilon, probability_weight)
+    return summed(block_loss, tiling, llms, items)
+
+
+def _nominal_block(
+    epsilon: float, weight: Any, width: int, block: Block, llms: Named, items: Named
+) -> tuple[Array, tuple[Named, Named]]:
+    rows = Rows(Switches.of(llms), width, epsilon)
+    view = BlockView.of(rows, block, weight)
+    both = jnp.stack([items["slopes"], items["intercepts"]])
+    t = terms(view, jnp.vstack([llms[name] for name in rows.slices]), both)
+    matrix = llm_gradient(view, t, lambda x: einsum("ri,rij->rj", jnp.ones(x.shape[:2]), x))
+    slopes, intercepts = item_gradient(view, t, both)
+    for_llms = {name: matrix[span].reshape(llms[name].shape) for name, span in rows.slices.items()}
+    return t.loss.sum(), (for_llms, {"slopes": slopes, "intercepts": intercepts})

@@ -1,1 +1,0 @@
-"""Fits and posteriors, with names and files."""

@@ -1,0 +1,1 @@
+"""Comparisons that may use a fit or a bank."""

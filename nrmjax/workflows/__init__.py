@@ -1,1 +1,0 @@
-"""`fit` and `sample`: check the arguments once, then do the work."""

@@ -1,0 +1,87 @@
+import errno
+import subprocess
+import sys
+import threading
+
+import filelock
+import pytest
+
+from nrmjax import InputError
+from nrmjax.files.writing import Ledger, atomic, keeping
+
+WRITER = """
+import sys
+from nrmjax.files.writing import atomic
+with atomic(sys.argv[1]) as partial:
+    partial.write_text("half")
+    print(flush=True)
+    input()
+"""
+
+
+def write(path, text="new"):
+    with atomic(path) as partial:
+        partial.write_text(text)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_partial_file_is_cleared_only_once_its_writer_is_dead(tmp_path):
+    (tmp_path / f".{'0' * 32}.part.csv").write_text("left by the first release")
+    (tmp_path / ".notes.part.csv").write_text("the user's")
+    command = [sys.executable, "-c", WRITER, tmp_path / "a.csv"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        write(tmp_path / "b.csv")
+        texts = sorted(path.read_text() for path in tmp_path.glob("*.csv"))
+        assert texts == ["half", "new", "the user's"]
+        writer.kill()
+    write(tmp_path / "b.csv")
+    assert names(tmp_path) == [".notes.part.csv", "b.csv"]
+
+
+def test_a_file_system_without_locks_can_be_written(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with atomic(tmp_path / "a") as first:
+        first.write_text("first")
+        write(tmp_path / "b")
+    assert [(tmp_path / name).read_text() for name in names(tmp_path)] == ["first", "new"]
+
+
+def test_a_failure_names_the_real_file_and_replaces_none_of_a_set(tmp_path):
+    write(tmp_path / "a", "old")
+    with (
+        pytest.raises(OSError, match="space") as caught,
+        atomic(tmp_path / "a") as first,
+        atomic(tmp_path / "b") as second,
+    ):
+        write(first)
+        with atomic(second):
+            raise OSError(errno.ENOSPC, "as a library words it")
+    assert caught.value.filename == str(tmp_path / "b")
+    assert (names(tmp_path), (tmp_path / "a").read_text()) == (["a"], "old")
+
+
+def test_closing_waits_for_a_set_that_is_half_replaced(tmp_path):
+    seen = []
+
+    def close():
+        book.close()
+        seen.extend(path.name for path in book.written)
+
+    with keeping(book := Ledger()), atomic(tmp_path / "a"):
+        write(tmp_path / "b")
+        (closer := threading.Thread(target=close, daemon=True)).start()
+        closer.join(0.05)
+    closer.join(30)
+    assert seen == ["b", "a"]
+
+
+def test_only_ordinary_files_are_replaced(tmp_path):
+    with pytest.raises(InputError, match="a folder"):
+        write(tmp_path)
