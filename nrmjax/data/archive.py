@@ -17,6 +17,7 @@ from nrmjax.files.npz import Arrays, as_json
 FORMAT_VERSION = 3
 CELL_ARRAYS = ("probs", "letter_mass", "unreported", "bound", "n_samples", "partial")
 ITEM_ARRAYS = ("items", "benchmark", "n_options", "key", "positional", "scored")
+RECORDS = ("runs", "gaps")
 
 
 def to_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def to_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
         "choice": None if probs_say_all else choice,
         "wrong": wrong if wrong.any() else None,
         "item_info": as_json(dict(fields["item_info"])) if fields["item_info"] else None,
-        "runs": as_json(fields["runs"]) if fields["runs"] else None,
+        **{name: as_json(fields[name]) if fields[name] else None for name in RECORDS},
     }
 
 
@@ -46,13 +47,13 @@ def to_fields(arrays: Arrays) -> dict[str, Any]:
             checks.same_shape("wrong", wrong.shape, choice.shape)
         choice = np.where(wrong, np.int8(WRONG), np.int8(MISSING) if choice is None else choice)
     info = arrays.json("item_info") if "item_info" in arrays else {}
-    runs = arrays.json("runs") if "runs" in arrays else []
+    records = {name: arrays.json(name) if name in arrays else [] for name in RECORDS}
     if not (
         isinstance(info, dict)
         and all(isinstance(column, list) for column in info.values())
-        and isinstance(runs, list)
-        and all(isinstance(run, dict) for run in runs)
+        and all(isinstance(entries, list) for entries in records.values())
+        and all(isinstance(entry, dict) for entries in records.values() for entry in entries)
     ):
-        raise InputError("its item_info or runs is malformed. Write the file again.")
+        raise InputError("its item_info, runs or gaps is malformed. Write the file again.")
     fields = {name: arrays.get(name) for name in ("models", *ITEM_ARRAYS, *CELL_ARRAYS)}
-    return fields | {"key": arrays["key"], "choice": choice, "item_info": info, "runs": runs}
+    return fields | records | {"key": arrays["key"], "choice": choice, "item_info": info}

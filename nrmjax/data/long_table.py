@@ -1,13 +1,14 @@
 """`Responses` as the long table, one row per LLM and item. See docs/formats/long-table.md."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nrmjax.data.checks import MISSING, UNPARSED, WRONG
+from nrmjax.data.credit import marks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,14 @@ def _text(field: str, value: Any) -> str | None:
     return None if value is None else str(value)
 
 
+def _dealt(entries: Sequence[Mapping[str, Any]], n_rows: int) -> np.ndarray:
+    """A column of JSON lists that share out the entries, since a spreadsheet's cells are small."""
+    column, each = np.full(n_rows, None), max(1, -(-len(entries) // n_rows))
+    for row, k in enumerate(range(0, len(entries), each)):
+        column[row] = json.dumps([dict(entry) for entry in entries[k : k + each]])
+    return column
+
+
 def blocks(data: "Responses") -> Iterator[Mapping[str, np.ndarray]]:
     """The columns of one LLM at a time. The first has a row for every item, with the item's text.
 
@@ -35,7 +44,10 @@ def blocks(data: "Responses") -> Iterator[Mapping[str, np.ndarray]]:
     keys = np.where(data.scored, np.array(None), letters[data.key])
     sizes = np.where(data.scored, np.array(None), data.n_options.astype(object))
     benchmarks, items = data.benchmark.astype(object), data.items.astype(object)
-    credit = np.where(data.answered, data.credit, np.float32("nan")) if data.scored.any() else None
+    credit = data.partial
+    if data.scored.any():
+        stated = data.answered & data.scored
+        credit = np.where(stated, marks(data, "omit").credit, np.nan if credit is None else credit)
     for j, model in enumerate(data.models.tolist()):
         rows = np.flatnonzero((data.choice[j] != MISSING) | (j == 0))
         rows = rows if len(rows) else np.array([0])
@@ -56,18 +68,16 @@ def blocks(data: "Responses") -> Iterator[Mapping[str, np.ndarray]]:
                 hidden |= data.unreported[j, rows]
             probs = np.where(hidden, np.float32("nan"), data.probs[j, rows])
             block |= {f"p_{letters[k]}": column for k, column in enumerate(probs.T)}
-            for name in ("letter_mass", "bound", "n_samples"):
-                if (values := getattr(data, name)) is not None:
-                    block[name] = values[j, rows]
+        for name in ("letter_mass", "bound", "n_samples"):
+            if (values := getattr(data, name)) is not None:
+                block[name] = values[j, rows]
         block["positional"] = data.positional[rows].astype(np.int16)
         for field in (field for field in TEXT_FIELDS if field in data.item_info):
             texts = (_text(field, value) for value in data.item_info[field])
             block[field] = empty if j else np.fromiter(texts, object, len(rows))
-        runs = [dict(run) for run in data.runs if run.get("model") == model]
-        each = max(1, -(-len(runs) // len(rows)))
-        block["runs"] = empty.copy()
-        for row, k in enumerate(range(0, len(runs), each)):
-            block["runs"][row] = json.dumps(runs[k : k + each])
+        block["runs"] = _dealt([run for run in data.runs if run.get("model") == model], len(rows))
+        if data.gaps:
+            block["gaps"] = _dealt(() if j else data.gaps, len(rows))
         yield block
 
 

@@ -51,6 +51,8 @@ class Responses:
             held as two options with key 0: choice 0 is right, and 1 is wrong.
         partial: The credit of answers whose score, or mean over right-or-wrong repeats, lies
             between 0 and 1; NaN elsewhere.
+        gaps: One dictionary for each thing that was found but not read whole, such as a skipped
+            task or a run cut short: its `kind`, `model`, `benchmark`, `source` and `detail`.
     """
 
     models: Shaped[np.ndarray, " llms"]
@@ -71,6 +73,7 @@ class Responses:
         default_factory=lambda: np.zeros(0, bool)
     )
     partial: Float32[np.ndarray, "llms items"] | None = None
+    gaps: tuple[Mapping[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         if not self.scored.size:
@@ -96,6 +99,7 @@ class Responses:
         runs: Sequence[Mapping[str, Any]] = (),
         scored: Any = None,
         partial: Any = None,
+        gaps: Sequence[Mapping[str, Any]] = (),
         copy: bool = True,
     ) -> Self:
         """Check arrays and build `Responses` from them. The arguments are the attributes.
@@ -168,6 +172,7 @@ class Responses:
             runs=tuple(dict(run) for run in runs),
             scored=scored,
             partial=partial,
+            gaps=tuple(dict(gap) for gap in gaps),
         )
 
     @property
@@ -219,7 +224,7 @@ class Responses:
         """Keep some LLMs and items, in the order given: positions, a slice or a boolean mask.
 
         LLMs may also be given by name, and items by id. `cells` is a boolean mask over the whole
-        matrix; cells outside it become missing.
+        matrix; cells outside it become missing. The runs and gaps of the LLMs left out go too.
         """
         rows, columns = _chosen(self.models, llms, "LLM"), _chosen(self.items, items, "item")
         if rows.size == 0 or columns.size == 0:
@@ -239,11 +244,13 @@ class Responses:
         for name in ITEM_ARRAYS:
             arrays[name] = getattr(self, name)[columns]
         kept = set(self.models[rows].tolist())
+        dropped = set(self.models.tolist()) - kept
         return dataclasses.replace(
             self,
             models=self.models[rows],
             item_info={k: tuple(v[i] for i in columns) for k, v in self.item_info.items()},
             runs=tuple(run for run in self.runs if run.get("model") in kept),
+            gaps=tuple(gap for gap in self.gaps if gap.get("model") not in dropped),
             **arrays,
         )
 

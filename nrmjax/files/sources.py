@@ -8,6 +8,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import stat
 import struct
@@ -26,6 +27,10 @@ Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
 _ZSTD = 93
 _BUFFER = 1 << 16
+_HOUSEKEEPING = re.compile(
+    r"__MACOSX|__pycache__|\.(git|github|hg|svn|dvc|venv|tox|idea|vscode|hypothesis|snapshots?"
+    r"|ipynb_checkpoints|(\w+_)?cache|Trash.*)"
+)
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error)
 NOT_TEXT = "a character is damaged, or this is not UTF-8. Mend it, or save the file as UTF-8."
 
@@ -174,10 +179,11 @@ class Disk:
                 seen.add(path.resolve())
                 try:
                     with os.scandir(path) as entries:
-                        names = [e.name for e in entries if e.is_file() or e.is_dir()]
+                        kinds = {e.name: e.is_dir() for e in entries if e.is_file() or e.is_dir()}
                 except OSError as error:
                     raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-                pending += [path / name for name in sorted(names)[::-1] if not _hidden(name)]
+                shown = (name for name in kinds if not is_hidden(name, folder=kinds[name]))
+                pending += [path / name for name in sorted(shown, reverse=True)]
 
 
 def _status(path: Path) -> os.stat_result:
@@ -187,8 +193,9 @@ def _status(path: Path) -> os.stat_result:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__")
+def is_hidden(name: str, *, folder: bool) -> bool:
+    """A folder is not hidden by a dot alone: lm-eval writes the LLM `./llm` to `.__llm/`."""
+    return bool(_HOUSEKEEPING.fullmatch(name)) if folder else name.startswith((".", "~$"))
 
 
 @contextlib.contextmanager
@@ -207,7 +214,8 @@ def open_zip(source: Source) -> Iterator[dict[str, Source]]:
             parts = [
                 part for part in info.filename.replace("\\", "/").split("/") if part.strip(".")
             ]
-            if not parts or any(map(_hidden, parts)):
+            last = len(parts) - 1
+            if not parts or any(is_hidden(p, folder=k < last) for k, p in enumerate(parts)):
                 continue
             members[info.filename] = member = Source(
                 f"{source.name}/{info.filename}",

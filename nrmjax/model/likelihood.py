@@ -28,7 +28,7 @@ def _unflatten(shape: tuple[int, int], leaves: Any) -> Responses:
     data = object.__new__(Responses)
     models, items = (np.broadcast_to("", n) for n in shape)
     blank = {"models": models, "items": items, "benchmark": items, "item_info": {}, "runs": ()}
-    values = blank | dict(zip(_LEAVES, leaves, strict=True))
+    values = blank | {"gaps": ()} | dict(zip(_LEAVES, leaves, strict=True))
     for field in dataclasses.fields(Responses):
         object.__setattr__(data, field.name, values[field.name])
     return data

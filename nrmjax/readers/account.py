@@ -3,12 +3,14 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.errors import some, warn
+from nrmjax.readers.record import Run
 
 LOW_MASS = 0.5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -28,6 +30,7 @@ class Account:
 
     def __init__(self) -> None:
         self.files: Counter[str] = Counter()
+        self.gaps: list[tuple[str, Run, str]] = []
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
         self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -44,6 +47,22 @@ class Account:
         """Count one answer towards a warning, which shows each file's first example."""
         times, first = self._faults[text].get(name, (0, example))
         self._faults[text][name] = (times + 1, first)
+
+    def gap(self, kind: str, run: Run, detail: str) -> None:
+        """Record for `Responses.gaps` that a run was not read whole."""
+        self.gaps.append((kind, run, detail))
+
+    def carry(self, gaps: Iterable[Mapping[str, Any]], path: str) -> None:
+        """Take over the gaps that the archive or long table at `path` holds."""
+        for gap in gaps:
+            model, source = str(gap.get("model") or ""), str(gap.get("source"))
+            run = Run(model, gap.get("benchmark"), "archive", source, path)
+            self.gap(str(gap.get("kind")), run, str(gap.get("detail")))
+
+    def described_gaps(self) -> list[dict[str, Any]]:
+        fields = ("kind", "model", "benchmark", "source", "detail")
+        gaps = ((k, run.model or None, run.benchmark, run.source, d) for k, run, d in self.gaps)
+        return [dict(zip(fields, gap, strict=True)) for gap in dict.fromkeys(gaps)]
 
     def skip(self, name: str, reason: str, *, loud: bool = False) -> None:
         (self.warn if loud else self.note)(f"Skipped ({reason})", name)

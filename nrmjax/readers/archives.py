@@ -20,6 +20,7 @@ def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[S
     if extra := sorted(data.item_info.keys() - set(TEXT_FIELDS)):
         context.account.note("Item information not carried into the merge", *extra)
     arrays = {n: a for n in ("choice", *CELL_ARRAYS) if (a := getattr(data, n)) is not None}
+    context.account.carry(data.gaps, path)
     sheets = []
     for j, model in enumerate(data.models.tolist()):
         carried = [dict(run) for run in data.runs if run.get("model") == model]

@@ -75,7 +75,7 @@ _SYNONYMS = {
     "shots": "shots n_shot n_shots num_fewshot",
     "sample": "sample epoch trial repeat repetition seed attempt",
     **{name: name for name in ("positional", "letter_mass", "bound", "n_samples", "hash")},
-    **{name: name for name in ("source_task", "source_id", "runs")},
+    **{name: name for name in ("source_task", "source_id", "runs", "gaps")},
 }
 NAMES = {role: names.split() for role, names in _SYNONYMS.items()}
 _ROLES = {name: role for role, names in NAMES.items() for name in names}

@@ -13,7 +13,7 @@ from typing import Any
 from nrmjax.data.responses import Responses, load_archive
 from nrmjax.errors import InputError
 from nrmjax.files.records import is_json
-from nrmjax.files.sources import Disk, Source, open_zip
+from nrmjax.files.sources import Disk, Source, is_hidden, open_zip
 from nrmjax.files.writing import ledger
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
@@ -52,6 +52,19 @@ def _tables() -> Any:
     from nrmjax.readers.tables import layouts
 
     return layouts
+
+
+def _glob(pattern: Path) -> list[Path]:
+    """The matches, but for those that a wildcard finds and a walk of their folder would not."""
+    found = glob.glob(str(pattern), recursive=True, include_hidden=True)  # noqa: PTH207
+    return [
+        path
+        for path in map(Path, sorted(found))
+        if not any(
+            part not in pattern.parts and is_hidden(part, folder=part != path.name or path.is_dir())
+            for part in path.parts
+        )
+    ]
 
 
 def _is_frame(value: Any) -> bool:
@@ -122,8 +135,8 @@ class Intake:
             self._outright(self._disk.file(path))
         elif path.exists():
             raise InputError(f"{path}: not a regular file. Save the data to a file first.")
-        elif matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
-            self._group(file for match in matches for file in self._disk.walk(Path(match)))
+        elif matches := _glob(path):
+            self._group(file for match in matches for file in self._disk.walk(match))
         else:
             raise InputError(f"{given}: no such file or folder. Check the path.")
 

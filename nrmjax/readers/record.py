@@ -103,6 +103,9 @@ class Run:
     carried: list[dict[str, Any]] | None = None
     unparsed: list[str] = dataclasses.field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.logged = self.model  # before any renaming
+
     def keep_unparsed(self, reply: str) -> None:
         if len(self.unparsed) < 2:
             self.unparsed.append(reply.strip()[-40:])

@@ -23,7 +23,13 @@ def fleet(seed, share_scored):
         choice=choice,
         probs=probs,
         scored=scored,
-        partial=np.where(scored & (rng.random(shape) < 0.4), rng.random(shape), np.nan),
+        partial=np.where(pooled := rng.random(shape) < 0.4, rng.random(shape), np.nan),
+        n_samples=3 * (pooled := pooled & np.isnan(probs[:, :, 0])),
+        letter_mass=np.where(pooled, 2 / 3, np.nan) if pooled.any() else None,
+        gaps=[
+            {"kind": "skipped", "model": m, "benchmark": None, "source": "s", "detail": "Why."}
+            for m in ("llm-1", "absent", None)[: seed % 4]
+        ],
         benchmark=rng.choice(["a", "b"], 8),
         item_info={
             "cluster": ["p", *rng.choice(["p", "q", None], 7)],
@@ -36,6 +42,7 @@ def assert_equal(found, data):
     np.testing.assert_array_equal(found.scored, data.scored)
     np.testing.assert_array_equal(found.credit, data.credit)
     assert_same(found, data)
+    assert found.gaps == data.gaps
 
 
 @settings(max_examples=40)

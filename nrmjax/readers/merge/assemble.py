@@ -114,11 +114,12 @@ def assemble(
         scored=key == NO_KEY,
         item_info={k: v for k, v in info.items() if v.count(None) < len(v)},
         runs=runs,
+        gaps=account.described_gaps(),
         copy=False,
         **arrays,
     )
     if data.probs is None:
-        data = dataclasses.replace(data, n_samples=None, unreported=None, bound=None)
+        data = dataclasses.replace(data, unreported=None, bound=None)
     if leaky := [
         f"{model} {mass:.3g}" for model, mass in mean_mass(data).items() if mass < LOW_MASS
     ]:

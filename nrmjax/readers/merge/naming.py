@@ -104,6 +104,21 @@ def _split_unnamed(sheets: list[Sheet], column: np.ndarray, account: Account) ->
     account.warn(text, *_by_model(sheets))
 
 
+def _name_unread(
+    run: Run, read: Iterable[Run], rename: Mapping[str, str], places: Sequence[str]
+) -> set[str]:
+    """Name a run that gave no answers as its neighbours are named. Returns the renamings used."""
+    matches = [place for place in places if _under(run, place)]
+    folder = PurePath(run.path).parent
+    kin = [r for r in read if r.logged == run.logged and PurePath(r.path).parent == folder]
+    kin = [r for r in kin if (r.path, r.time) == (run.path, run.time)] or kin
+    if not matches and len({other.model for other in kin}) == 1:
+        run.model = kin[0].model
+    elif wanted := rename.get(matches[0] if matches else run.model):
+        run.model = wanted.replace("{}", run.model) if run.model or "{}" not in wanted else ""
+    return {*matches, run.logged}
+
+
 def name_llms(
     sheets: Sequence[Sheet], column: np.ndarray, rename: Mapping[str, str], account: Account
 ) -> None:
@@ -139,6 +154,9 @@ def name_llms(
             run.model = rename[run.model].replace("{}", run.model)
         elif run.guessed:
             account.note("Named after a file or folder (see --rename)", repr(run.model))
+    read = {sheet.run: None for sheet in sheets}
+    for run in {run for _, run, _ in account.gaps} - read.keys():
+        unused -= _name_unread(run, read, rename, places)
     if unused:
         raise InputError(
             f"rename: {some(sorted(unused))} is neither an LLM's name nor a path that was read. "

@@ -157,11 +157,6 @@ def vectors(
         if gaps.any():
             answers.unreported, answers.bound = gaps, bound
     answers.choice[present & (answers.choice == MISSING)] = UNPARSED
-    mass, samples = (
-        optional_number(fields, *r) for r in (("letter_mass", 1.05), ("n_samples", 32767))
-    )
-    answers.letter_mass = answers.letter_mass if mass is None else mass
-    answers.n_samples = None if samples is None else np.nan_to_num(samples).astype(np.int16)
     if blank := int((answers.choice == MISSING).sum() * ("choice" not in fields.columns)):
         context.account.note("Rows with no number count as never asked", count(blank, "row"))
     return answers

@@ -113,6 +113,11 @@ def read_long(
         if len(table.header[scores[1][0]]) == 1:  # past the options are other tokens
             values[np.arange(values.shape[1]) >= sizes[:, None]] = np.nan
         given = answers.vectors(table, scores[1], scores[0], values, sizes, choice, fields, context)
+    if scores or "positional" in roles:
+        mass = answers.optional_number(fields, "letter_mass", 1.05)
+        samples = answers.optional_number(fields, "n_samples", 32767)
+        given.letter_mass = given.letter_mass if mass is None else mass
+        given.n_samples = None if samples is None else np.nan_to_num(samples).astype(np.int16)
     credit = None
     if "correct" in roles:
         alone = "choice" not in fields.columns and not scores

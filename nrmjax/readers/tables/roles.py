@@ -117,7 +117,7 @@ def find_roles(table: Table, context: Context) -> dict[str, int]:
             name = table.header[places[0]]
             raise table.error(None, f"two columns are named {name!r}. Rename or remove one.")
     # `convert` writes these beside `positional`. In other tables the names may mean anything.
-    for role in {"runs", "hash"} - given.keys():
+    for role in {"runs", "gaps", "hash"} - given.keys():
         found[role] *= bool(found["positional"])
     if len(table.lines) and not (found["positional"] and found["key"] and found["choice"]):
         _settle_names(table, found, given)

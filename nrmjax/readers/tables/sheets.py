@@ -48,8 +48,8 @@ def _score(
         context.account.warn(text, name)
     if answers.probs is not None:
         answers.probs[keyless] = np.nan
-    if (between & keyless).any():
-        answers.partial = np.where(between & keyless, credit, np.nan).astype(np.float32)
+    if (partial := between & (keyless | ("positional" in fields.columns))).any():
+        answers.partial = np.where(partial, credit, np.nan).astype(np.float32)
     scored = np.unique(codes[keyless & given]).tolist()
     if "positional" in fields.columns:  # `convert` wrote it, and each item is there to stay
         return dict.fromkeys(np.unique(codes[keyless]).tolist(), "")
@@ -151,20 +151,22 @@ def split(
             run.protocol["shots"] = int(shots) if shots.isdecimal() else shots
         run.guessed, run.sampled = "model" not in fields.columns, "sample" in fields.columns
         if "runs" in fields.columns:
-            run.carried = _runs(fields, rows)
+            run.carried = _entries(fields, "runs", rows)
+        if "gaps" in fields.columns:
+            context.account.carry(_entries(fields, "gaps", rows), table.path)
         stated = None if verdicts is None else verdicts[rows]
         sheets.append(Sheet(run, numbers[rows], answers.take(rows), right[rows], stated))
     return sheets
 
 
-def _runs(fields: Fields, rows: np.ndarray) -> list[dict]:
-    column, runs = fields.columns["runs"].take(rows), []
+def _entries(fields: Fields, role: str, rows: np.ndarray) -> list[dict]:
+    column, runs = fields.columns[role].take(rows), []
     for row in np.flatnonzero(~column.blank()):
         try:
             found = json.loads(column.at(row))
         except (ValueError, RecursionError):
             found = None
         if not isinstance(found, list) or not all(isinstance(run, dict) for run in found):
-            raise fields.error(rows[row], "runs is not a JSON list of objects. Empty the cell.")
+            raise fields.error(rows[row], f"{role} is not a JSON list of objects. Empty the cell.")
         runs += found
     return runs
