@@ -13,7 +13,7 @@ if [ ! -e .tools/readers/installed ]; then
     # so they come without their dependencies, and those that they import are listed here.
     add() { "$python" -m uv pip install --quiet --python "$python" "$@"; }
     add torch==2.13.0 lm_eval==0.4.13 inspect_ai==0.3.298 evalscope==1.14.1 accelerate \
-        pytest hypothesis jaxtyping lazy_loader orjson zstandard charset_normalizer \
+        pytest hypothesis jaxtyping lazy_loader jiter zstandard charset_normalizer \
         loguru av python-dotenv tenacity pytablewriter 'filelock<3.20' \
         mmengine-lite==0.11.0rc3 func_timeout fuzzywuzzy rank_bm25 rapidfuzz jieba json5 \
         prettytable retrying rouge rouge_chinese timeout_decorator immutabledict h5py \

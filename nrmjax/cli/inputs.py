@@ -69,6 +69,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "multiple choice only, or all tasks scored right or wrong, or from 0 to 1",
     },
     "--metric": {"metavar": "NAME", "help": "what scores those tasks (default: their headline)"},
+    "--trust": {
+        "choices": ("answers", "verdicts"),
+        "help": "which count, where a log's own verdicts differ from its answers as we read them",
+    },
     "--repeats": {
         "choices": ("latest", "pool", "error"),
         "help": "if an LLM answers an item in several runs (default: latest)",
@@ -79,13 +83,18 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "action": "append",
         "type": lambda path: (path, {}),
         "metavar": "PATH",
-        "help": "the flags after it, from --key-file to --n-options, --filter and --metric, apply "
-        "only to this file, folder or glob; repeatable",
+        "help": "the flags after it, from --key-file to --n-options, --filter, --metric and "
+        "--trust, apply only to this file, folder or glob; repeatable",
     },
     "--corrections": {"metavar": "FILE", "help": "an audit file with its decisions filled in"},
     "--no-text": {"dest": "text", "action": "store_false", "help": "drop the questions' text"},
 }
-_SCOPED = (*list(_FLAGS)[: list(_FLAGS).index("--n-options") + 1], "--filter", "--metric")
+_SCOPED = (
+    *list(_FLAGS)[: list(_FLAGS).index("--n-options") + 1],
+    "--filter",
+    "--metric",
+    "--trust",
+)
 
 
 def _keyword(flag: str) -> str:

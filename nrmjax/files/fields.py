@@ -1,11 +1,12 @@
 """Where the usual benchmark layouts keep a question's text and options. Names are in lower case."""
 
 import ast
-import json
 import re
 import warnings
 from collections.abc import Iterable
 from typing import Any
+
+from nrmjax.files import jsonio
 
 # Of several question fields or lists, the earliest here counts. Every passage does.
 QUESTIONS = (
@@ -48,10 +49,8 @@ def option_columns(names: Iterable[str]) -> list[list[str | None]]:
 
 def parse_list(text: str) -> Any:
     """A list or mapping in a cell: JSON, or as Python or NumPy prints it. None if it is neither."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
+    if (found := jsonio.value(text)) is not None:
+        return found
     try:
         with warnings.catch_warnings(action="error"):  # an unknown escape is not Python's printing
             if re.fullmatch(r"\[[\s,]*\]", re.sub(_QUOTED, "", text)):  # NumPy's has no commas

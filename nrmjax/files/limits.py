@@ -1,12 +1,12 @@
 """The largest files read. docs/formats.md states these."""
 
-MAX_RECORD_BYTES = 64_000_000  # one line, or one element of a JSON array
-MAX_NESTING = 500  # JSON this deep is always read; much deeper JSON is refused
+MAX_FILE_BYTES = 4_000_000_000  # of text, unpacked
+MAX_CELL_BYTES = 64_000_000
+MAX_NESTING = 200  # of JSON, as jiter allows
 MAX_CONTAINERS = 3  # zip and gzip files inside one another
 MAX_UNPACKED_BYTES = 64_000_000_000
 MAX_RATIO = 500  # unpacked size over packed size, beyond the allowance
 ALLOWANCE_BYTES = 32_000_000
-MAX_HELD_BYTES = 2_000_000_000  # a file of questions, ratings or decisions
 MAX_TABLE_CELLS = 300_000_000
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nrmjax.errors import InputError, some
-from nrmjax.files import jsonio, limits, rows
+from nrmjax.files import jsonio, rows
 from nrmjax.files.fields import field_name
 from nrmjax.files.parquet import open_parquet
 from nrmjax.files.sources import Disk, Source
@@ -52,23 +52,14 @@ def read_records(given: Any, marks: Sequence[str], name: str = "the rows") -> Re
 
 
 def open_file(path: PathLike) -> Source:
-    """A file that will be held whole."""
     if Path(path).is_dir():
         raise InputError(f"{path}: this is a folder. Give a file.")
-    source = Disk().file(Path(path).expanduser())
-    if source.size > limits.MAX_HELD_BYTES:
-        raise source.error(f"it is past the limit of {limits.MAX_HELD_BYTES:,} bytes. Split it.")
-    return source
+    return Disk().file(Path(path).expanduser())
 
 
 def read_text(path: PathLike) -> str:
     """A whole text file, its line ends as \\n."""
-    with open_file(path).text() as text:
-        return _plain_lines("".join(iter(lambda: text.read(1 << 20), ""))).rstrip("\x1a")
-
-
-def is_json(source: Source) -> bool:
-    return bool(re.match(r"\s*(```\w*\s*)?(\{|\[\s*[{\]])", source.opening()))
+    return _plain_lines(open_file(path).utf8().decode()).rstrip("\x1a")
 
 
 def tables(
@@ -85,7 +76,7 @@ def tables(
             raise source.error("not a readable workbook. Save it as .xlsx or CSV.") from None
     elif head == b"\xd0\xcf\x11\xe0":
         raise source.error("an old or encrypted Office file. Save it as .xlsx or CSV.")
-    elif "\0" in source.opening():
+    elif b"\0" in source.utf8():
         raise source.error("this is not text. Save it as CSV in UTF-8.")
     else:
         found = [(source.name, list(rows.text_rows(source, known, otherwise)))]
@@ -122,8 +113,8 @@ def _of_file(source: Source, marks: Sequence[str]) -> list[Placed]:
     if source.head(4) == b"PAR1":
         with open_parquet(source) as file:
             return list(_numbered(source.name, file.read().to_pylist()))
-    if is_json(source):
-        return [(f"{source.name}, line {source.place}", row) for row in jsonio.records(source)]
+    if jsonio.is_json(source):
+        return [(source.where(), row) for row in jsonio.records(source)]
     if not (found := tables(source, known)):
         raise source.error("the file is empty. Check that this is the right one.")
     headed = [(name, t[rows.header_at(t[: rows.HEAD_ROWS], known, 1) :]) for name, t in found]

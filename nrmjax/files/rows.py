@@ -1,5 +1,6 @@
 """Delimited text and worksheets as rows of cells with their line numbers, and their header."""
 
+import codecs
 import datetime
 import importlib.util
 import io
@@ -35,7 +36,7 @@ def _own_csv() -> Any:
     a cell's length belongs to the module, so raising it on `csv` would raise it for everyone."""
     spec: Any = importlib.util.find_spec("_csv")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    module.field_size_limit(limits.MAX_RECORD_BYTES)
+    module.field_size_limit(limits.MAX_CELL_BYTES)
     return module
 
 
@@ -56,19 +57,6 @@ def _delimiter(text: str, known: Known, otherwise: str | None) -> str:
     return max(present, key=merit) if len(present) > 1 else present[0]
 
 
-def _lines(source: Source) -> Iterator[str]:
-    with source.text() as text:
-        rest = ""
-        while piece := text.read(max(1 << 18, len(rest))):
-            if len(rest) > limits.MAX_RECORD_BYTES:
-                problem = f"a line is past the limit of {limits.MAX_RECORD_BYTES:,} bytes."
-                raise NotDelimitedError(str(source.error(problem)))
-            *lines, rest = io.StringIO(rest + piece, newline="").readlines()
-            # Files joined end to end keep their byte-order marks.
-            yield from (line.lstrip("\ufeff") for line in lines) if "\ufeff" in piece else lines
-        yield rest.strip("\ufeff\x1a")  # DOS ends a file with Ctrl-Z
-
-
 def _unframed(line: str) -> str:
     """A line of a Markdown table without the bars at its ends."""
     bare = line.strip()
@@ -78,7 +66,11 @@ def _unframed(line: str) -> str:
 
 def text_rows(source: Source, known: Known, otherwise: str | None = None) -> Iterator[Row]:
     """The rows that hold anything. `otherwise` is the separator where no row names a column."""
-    opening, lines = source.opening(), _lines(source)
+    text = source.utf8().rstrip(b"\x1a")  # DOS ends a file with Ctrl-Z
+    text = text.replace(b"\n" + codecs.BOM_UTF8, b"\n")  # and joined files keep their marks
+    source.release()
+    opening = text[: 1 << 18].decode(errors="ignore")
+    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
     delimiter = _delimiter(opening, known, otherwise)
     if delimiter == "|" and any("|" in s and _RULE.fullmatch(s) for s in opening.splitlines()):
         lines = map(_unframed, lines)

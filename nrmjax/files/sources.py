@@ -7,6 +7,7 @@ import functools
 import gzip
 import io
 import lzma
+import math
 import os
 import re
 import shutil
@@ -21,7 +22,6 @@ from typing import IO, Any
 
 from nrmjax.errors import InputError
 from nrmjax.files import limits
-from nrmjax.files.decoding import Text, encoding_of
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
@@ -32,11 +32,7 @@ _HOUSEKEEPING = re.compile(
     r"|ipynb_checkpoints|(\w+_)?cache|Trash.*)"
 )
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, struct.error)
-NOT_TEXT = "a character is damaged, or this is not UTF-8. Mend it, or save the file as UTF-8."
-
-
-class NotTextError(InputError):
-    """Bytes that are not text in one encoding."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,10 +52,15 @@ class Source:
     depth: int = 0
     place: int | str | None = None
     encoding: str | None = None  # known once it has been read as text
+    document: Any = None  # its JSON, kept between telling its format and reading it
+    _text: bytes | None = None
+
+    def where(self) -> str:
+        place = f"line {self.place:,}" if isinstance(self.place, int) else self.place
+        return f"{self.name}, {place}" if place else self.name
 
     def error(self, message: str) -> InputError:
-        place = f"line {self.place:,}" if isinstance(self.place, int) else self.place
-        return InputError(f"{self.name}{f', {place}' if place else ''}: {message}")
+        return InputError(f"{self.where()}: {message}")
 
     def siblings(self) -> dict[str, "Source"]:
         return self.folder(self.path.parent)
@@ -95,21 +96,26 @@ class Source:
         with self.open() as stream:
             return stream.read(size)
 
-    @contextlib.contextmanager
-    def text(self) -> Iterator[Text]:
-        with self.open() as stream:
-            text = Text(stream)
-            try:
-                yield text
-            except UnicodeError:
-                self.place = text.line
-                raise NotTextError(str(self.error(NOT_TEXT))) from None
-            self.encoding = text.encoding
+    def utf8(self) -> bytes:
+        """The file's text, which is kept until `release`."""
+        if self._text is None:
+            from charset_normalizer import from_bytes
 
-    def opening(self) -> str:
-        """The start of the text, by which to judge the file's format."""
-        head = self.head(1 << 18)
-        return head.decode(encoding_of(head), "replace")
+            with self.open() as stream:
+                raw = stream.read() if self.size <= limits.MAX_FILE_BYTES else None
+            if raw is None or len(raw) > limits.MAX_FILE_BYTES:
+                raise self.error(
+                    f"it is past the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it."
+                )
+            # The first encoding that decodes it all wins: code and formulas would look like noise.
+            found = from_bytes(raw, 1, 1, math.inf, _ENCODINGS, preemptive_behaviour=False).best()
+            if found is None:
+                raise self.error("a character is damaged, or this is not text. Save it as UTF-8.")
+            self._text, self.encoding = str(found).encode(), found.encoding
+        return self._text
+
+    def release(self) -> None:
+        self._text = self.document = None
 
 
 class _Capped(io.RawIOBase):
@@ -244,7 +250,7 @@ def _zstd(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO
     """Inspect writes a member as several zstd frames. `zipfile` reads at most the first."""
     import zstandard
 
-    if info.file_size > (limit := 16 * limits.MAX_RECORD_BYTES):
+    if info.file_size > (limit := limits.MAX_FILE_BYTES):
         raise source.error(f"{info.filename} is past the limit of {limit:,} bytes. Unpack it.")
     stored: Any = copy.copy(info)
     stored.compress_type, stored.file_size, stored.CRC = 0, info.compress_size, None

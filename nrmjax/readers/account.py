@@ -30,10 +30,11 @@ class Account:
 
     def __init__(self) -> None:
         self.files: Counter[str] = Counter()
-        self.gaps: list[tuple[str, Run, str]] = []
+        self.checked: Counter[str] = Counter()
+        self._gaps: list[tuple[str, Run, str]] = []
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
-        self._tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._tallies: defaultdict[str, Counter[Run]] = defaultdict(Counter)
         self._faults: defaultdict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
 
     def note(self, text: str, *cases: str) -> None:
@@ -50,7 +51,7 @@ class Account:
 
     def gap(self, kind: str, run: Run, detail: str) -> None:
         """Record for `Responses.gaps` that a run was not read whole."""
-        self.gaps.append((kind, run, detail))
+        self._gaps.append((kind, run, detail))
 
     def carry(self, gaps: Iterable[Mapping[str, Any]], path: str) -> None:
         """Take over the gaps that the archive or long table at `path` holds."""
@@ -59,17 +60,31 @@ class Account:
             run = Run(model, gap.get("benchmark"), "archive", source, path)
             self.gap(str(gap.get("kind")), run, str(gap.get("detail")))
 
+    def gaps(self) -> list[tuple[str, Run, str]]:
+        return self._gaps + [
+            ("skipped", run, f"{count(times, 'answer')} left out: {reason}.")
+            for reason, runs in self._tallies.items()
+            for run, times in runs.items()
+        ]
+
     def described_gaps(self) -> list[dict[str, Any]]:
         fields = ("kind", "model", "benchmark", "source", "detail")
-        gaps = ((k, run.model or None, run.benchmark, run.source, d) for k, run, d in self.gaps)
+        gaps = ((k, run.model or None, run.benchmark, run.source, d) for k, run, d in self.gaps())
         return [dict(zip(fields, gap, strict=True)) for gap in dict.fromkeys(gaps)]
 
     def skip(self, name: str, reason: str, *, loud: bool = False) -> None:
         (self.warn if loud else self.note)(f"Skipped ({reason})", name)
 
-    def leave_out(self, name: str, reason: str) -> None:
-        """Count one record that is not read."""
-        self._tallies[reason][name] += 1
+    def skip_run(self, run: Run, reason: str, *, loud: bool = False) -> None:
+        named = not run.benchmark or run.benchmark in run.source
+        self.skip(run.source if named else f"{run.source} › {run.benchmark}", reason, loud=loud)
+        self.gap("skipped", run, f"It was not read: {reason}.")
+
+    def leave_out(self, run: Run, reason: str, times: int = 1) -> None:
+        """Count answers of a run that are not read."""
+        if times:
+            self._tallies[reason][run] += times
+            run.left_out += times
 
     def skipped(self) -> list[str]:
         """The lines that say what was not read."""
@@ -77,10 +92,17 @@ class Account:
         return [line for line in lines if line.startswith(("Skipped", "Left out"))]
 
     def _remarks(self) -> list[str]:
-        return _lines(self._notes) + [
-            f"Left out {count(names.total(), 'record')} ({reason}): {listing(list(names), 3)}"
-            for reason, names in self._tallies.items()
-        ]
+        lines, checked = _lines(self._notes), self.checked
+        for reason, runs in self._tallies.items():
+            names = listing(list(dict.fromkeys(run.source for run in runs)), 3)
+            lines.append(f"Left out {count(runs.total(), 'record')} ({reason}): {names}")
+        agreed = [f"{checked['agreed']:,} of {checked['answers']:,} answers"] * bool(
+            checked["answers"]
+        )
+        agreed += [count(checked["totals"], "stated total")] * bool(checked["totals"])
+        return lines + [f"Agrees with the logs' own scoring on {' and '.join(agreed)}"] * bool(
+            agreed
+        )
 
     def deliver(self, data: Responses, *, quiet: bool) -> None:
         if not quiet:

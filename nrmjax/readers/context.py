@@ -1,15 +1,19 @@
 """What the readers of one call share: the user's settings, the account and the items so far."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.errors import InputError, some
+from nrmjax.files import jsonio
+from nrmjax.files.sources import Source
 from nrmjax.readers import patterns
 from nrmjax.readers.account import Account
 from nrmjax.readers.columns import checked_roles
-from nrmjax.readers.record import Item
+from nrmjax.readers.record import Item, Run
 
 if TYPE_CHECKING:
     from nrmjax.readers.tables.keys import Keys
@@ -20,12 +24,13 @@ ALLOWED = {
     "layout": (None, "long", "llm-rows", "item-rows"),
     "count_from": (None, 0, 1),
     "choices_from": (None, 0, 1),
+    "trust": (None, "answers", "verdicts"),
     "tasks": ("choice", "all"),
 }
 # The settings of `read` that may differ from one input to the next.
 PER_INPUT = (
     *("key_file", "columns", "layout", "records", "path_pattern", "count_from", "choices_from"),
-    *("n_options", "filter", "metric"),
+    *("n_options", "filter", "metric", "trust"),
 )
 _PLACEHOLDERS = {
     "records": ("model", "benchmark", "item", "sample"),
@@ -35,23 +40,30 @@ _PLACEHOLDERS = {
 
 @dataclasses.dataclass
 class Context:
-    """The settings are those of `read`. `items` numbers each distinct item in order of arrival."""
+    """The settings are those of `read`.
+
+    Attributes:
+        items: Numbers each distinct item in order of arrival.
+        claimed: The path of each file of totals whose answers were found, with their task.
+    """
 
     columns: Mapping[str, str]
     layout: str | None
     count_from: int | None
     n_options: int | None
     reading: str
-    filter: str | None
+    filter: str | Mapping[str, str] | None
     repeats: str
     tasks: str = "choice"
-    metric: str | None = None
+    metric: str | Mapping[str, str] | None = None
+    trust: str | None = None
     choices_from: int | None = None
     records: str | None = None
     path_pattern: str | None = None
     keys: "Keys | None" = None
     account: Account = dataclasses.field(default_factory=Account)
     items: dict[Item, int] = dataclasses.field(default_factory=dict)
+    claimed: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
 
     def __post_init__(self) -> None:
         for name, allowed in ALLOWED.items():
@@ -72,3 +84,19 @@ class Context:
 
     def number(self, item: Item) -> int:
         return self.items.setdefault(item, len(self.items))
+
+    def numbers(self, items: Iterable[Item]) -> np.ndarray:
+        known = self.items
+        return np.array([known.setdefault(item, len(known)) for item in items], np.int32)
+
+    def wanted(self, setting: str, run: Run) -> str | None:
+        """The filter or metric that the user names, for every task or for this run's."""
+        given = getattr(self, setting)
+        return given.get(run.benchmark) if isinstance(given, Mapping) else given
+
+    def totals(self, file: Source | None, task: str | None = None) -> dict[str, Any]:
+        """What a log's file of totals holds, if it has one."""
+        if file is None:
+            return {}
+        self.claimed.add((str(file.path), task))
+        return jsonio.load(file)

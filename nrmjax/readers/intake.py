@@ -12,15 +12,17 @@ from typing import Any
 
 from nrmjax.data.responses import Responses, load_archive
 from nrmjax.errors import InputError
-from nrmjax.files.records import is_json
 from nrmjax.files.sources import Disk, Source, is_hidden, open_zip
 from nrmjax.files.writing import ledger
+from nrmjax.readers.account import Account
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
-from nrmjax.readers.detect import LOGS, TABLES, Companion, detect
-from nrmjax.readers.record import UNKNOWN, Skip
+from nrmjax.readers.detect import Companion, detect
+from nrmjax.readers.formats.grading import Format
+from nrmjax.readers.formats.metrics import rescale
+from nrmjax.readers.record import UNKNOWN, Run, Skip
 from nrmjax.readers.settings import Settings
-from nrmjax.readers.sheet import Sheet, gather
+from nrmjax.readers.sheet import Sheet
 from nrmjax.readers.tables import paths
 
 _MALFORMED = (
@@ -28,7 +30,9 @@ _MALFORMED = (
     *(RuntimeError, SyntaxError, zipfile.BadZipFile),
 )
 _PROSE = (".md", ".rst", ".html", ".py", ".sh", ".yaml", ".yml", ".toml", ".ipynb", ".log", ".tex")
-_MARKDOWN_TABLE = re.compile(r"(?:[^|\n]*\n){0,8}[^\n]*\|[^\n]*\n[ |:]*-[ |:-]*\r?\n")
+_MARKDOWN_TABLE = re.compile(rb"(?:[^|\n]*\n){0,8}[^\n]*\|[^\n]*\n[ |:]*-[ |:-]*\r?\n")
+_TABLES = ("text", "xlsx", "parquet", "json")
+_BESIDE = "beside a tool's logs; to read it as responses, give it outright"
 _HELP = "See docs/reading.md for logs, and docs/tables.md for tables."
 
 
@@ -71,22 +75,25 @@ def _is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
-def _format(source: Source, context: Context) -> str:
-    """JSON that is no tool's may still hold a table, somewhere within it."""
-    try:
-        return detect(source, context)
-    except Skip as skip:
-        if (str(skip) == UNKNOWN or context.records) and is_json(source):
-            return "json"
-        raise
-
-
 def _is_prose(source: Source) -> bool:
     """Whether a file in a folder is passed over for its suffix. Markdown may be one table."""
-    suffix = source.path.suffix.lower()
+    suffix, head = source.path.suffix.lower(), source.head
     if suffix == ".md" and source.path.stem.lower() != "readme":
-        return not _MARKDOWN_TABLE.match(source.opening())
-    return suffix in _PROSE and source.head(1) != b"{"
+        return not _MARKDOWN_TABLE.match(head(1 << 16))
+    return suffix in _PROSE and head(1) != b"{"
+
+
+def _sheets(source: Source, kind: Format | str, context: Context) -> list[Sheet]:
+    with _located(source):
+        if isinstance(kind, Format):
+            sheets = list(kind.read(source, context))
+        elif kind == "archive":
+            with source.seekable() as stream:
+                data = load_archive(stream, source.name)
+            sheets = sheets_of(data, source.name, str(source.path), context)
+        else:
+            return _tables().read_file(source, kind, context)
+    return paths.of_log(sheets, source.name, context) if sheets else []
 
 
 class Intake:
@@ -96,7 +103,8 @@ class Intake:
         self.sheets: list[Sheet] = []
         self._context, self._account, self._disk = context, context.account, Disk()
         self._seen: set[tuple[Any, ...]] = set()
-        self._companions: list[tuple[str, str]] = []
+        self._companions: list[tuple[str, Companion]] = []
+        self._passed_over: list[Run] = []
         self._in_memory = 0
         self._settings = Settings(context, per_input)
         self._settings.load_keys(key_file, self._keys)
@@ -112,7 +120,7 @@ class Intake:
         context = self._settings.of(source.path, dataclasses.replace(context, records=None))
         try:
             with _located(source):
-                if (kind := _format(source, context)) not in TABLES:
+                if (kind := detect(source)) not in _TABLES:
                     raise Skip("not a table")
                 return _tables().keys_of_file(source, kind, context)
         except Skip as skip:
@@ -142,15 +150,23 @@ class Intake:
 
     def finish(self) -> list[Sheet]:
         self._settings.check_used()
-        if not any(len(sheet.item) for sheet in self.sheets):
-            for name, reason in self._companions:
-                self._account.skip(name, reason)
-            reasons = "".join(f"\n  {line}" for line in self._account.skipped())
+        account, sheets = self._account, rescale(self.sheets, self._context)
+        if not any(len(sheet.item) for sheet in sheets):
+            for name, companion in self._companions:
+                account.skip(name, str(companion))
+            reasons = "".join(f"\n  {line}" for line in account.skipped())
             raise InputError(f"Found no multiple-choice responses. {_HELP}{reasons}")
-        for path in {sheet.run.path for sheet in self.sheets} | dict(self._companions).keys():
+        for _, companion in self._companions:
+            for run in companion.runs:
+                if not {(run.path, run.benchmark), (run.path, None)} & self._context.claimed:
+                    account.skip_run(run, f"totals without their answers; {companion}")
+        read = {sheet.run.model for sheet in sheets}
+        for run in (run for run in self._passed_over if run.model not in read):
+            account.gap("skipped", run, f"It was not read: it lies {_BESIDE}.")
+        for path in {sheet.run.path for sheet in sheets} | dict(self._companions).keys():
             ledger().protect(path, f"{path}.gz")  # no command may replace what was read
-        paths.infer_names(self.sheets, self._context)
-        return self.sheets
+        paths.infer_names(sheets, self._context)
+        return sheets
 
     def _add_object(self, given: Any, name: str) -> None:
         if self._context.path_pattern:
@@ -169,15 +185,17 @@ class Intake:
         if sheets:
             self._account.files[kind] += 1
 
-    def _kind(self, source: Source) -> str | None:
+    def _kind(self, source: Source) -> Format | str | None:
         """The format of a file not yet read; None for one that is passed over in silence."""
         if source.identity in self._seen:
             return None
         try:
             with _located(source):
-                return _format(source, self._settings.of(source.path))
-        except Companion as skip:
-            self._companions.append((source.name, str(skip)))
+                return detect(source)
+        except Companion as companion:
+            if self._settings.of(source.path).records:
+                return "json"
+            self._companions.append((source.name, companion))
             return None
 
     def _outright(self, source: Source) -> None:
@@ -190,66 +208,72 @@ class Intake:
             source.place = 1 if str(skip).startswith(UNKNOWN) else None
             raise source.error(f"{skip}. {_HELP}") from None
 
-    def _group(self, sources: Iterable[Source], *, beside_logs: bool = False) -> None:
+    def _group(self, sources: Iterable[Source]) -> None:
         """The files of one folder, glob or zip file. Tables there yield to any tool's logs."""
-        found: list[tuple[Source, str]] = []
+        with contextlib.ExitStack() as zips:
+            tables: list[tuple[Source, str]] = []
+            beside_logs = self._logs(sources, tables, zips)
+            for source, kind in tables:
+                with self._skipping(source):
+                    (self._pass_over if beside_logs else self._read)(source, kind)
+
+    def _logs(
+        self,
+        sources: Iterable[Source],
+        tables: list[tuple[Source, str]],
+        zips: contextlib.ExitStack,
+    ) -> bool:
+        """Read the logs, and say if there were any. The `zips` that hold `tables` stay open."""
+        found = False
         for source in sources:
-            with self._skipping(source):
+            with self._skipping(source), contextlib.ExitStack() as opened:
                 if _is_prose(source):
                     raise Skip(UNKNOWN)
-                if kind := self._kind(source):
-                    found.append((source, kind))
-        beside_logs = beside_logs or any(
-            kind in LOGS or self._has_logs(s, kind) for s, kind in found
-        )
-        for source, kind in found:
-            with self._skipping(source):
-                if kind == "zip":
-                    with open_zip(source) as members:
-                        self._group(members.values(), beside_logs=beside_logs)
-                elif kind in LOGS or not beside_logs or self._has_logs(source, kind):
+                if isinstance(kind := self._kind(source), Format):
+                    found = True
                     self._read(source, kind)
-                else:
-                    raise Skip("beside a tool's logs; to read it as responses, give it outright")
+                elif kind == "zip":
+                    members, before = opened.enter_context(open_zip(source)), len(tables)
+                    found |= self._logs(members.values(), tables, opened)
+                    if len(tables) > before:
+                        zips.push(opened.pop_all())
+                elif kind:
+                    tables.append((source, kind))
+        return found
 
-    def _has_logs(self, source: Source, kind: str) -> bool:
-        """Whether a zip file holds a tool's logs, or a text file is one of the MMLU script's."""
-        with contextlib.suppress(Skip), _located(source):
-            if kind == "text" and b"_correct" in source.head(4096).partition(b"\n")[0]:
-                return _tables().is_mmlu_file(source, self._context)
-        if kind == "zip":
-            with open_zip(source) as members:
-                for member in members.values():
-                    with contextlib.suppress(Skip), _located(member):
-                        inner = detect(member, self._context)
-                        if inner in LOGS or self._has_logs(member, inner):
-                            return True
-        return False
+    def _pass_over(self, source: Source, kind: str) -> None:
+        trial = dataclasses.replace(self._settings.of(source.path), account=Account(), items={})
+        with contextlib.suppress(Skip, InputError):
+            self._passed_over += [sheet.run for sheet in _sheets(source, kind, trial)]
+        raise Skip(_BESIDE)
 
     @contextlib.contextmanager
     def _skipping(self, source: Source) -> Iterator[None]:
         try:
             yield
         except Skip as skip:
-            self._account.skip(source.name, str(skip), loud=skip.loud)
-
-    def _read(self, source: Source, kind: str) -> None:
-        if source.identity in self._seen:
-            return
-        self._seen.add(source.identity)
-        context = self._settings.of(source.path)
-        self._settings.apply_to(kind, context)
-        with _located(source):
-            if kind in LOGS:
-                tool, reader = LOGS[kind]
-                with self._skipping(source):
-                    if not (sheets := gather(reader(source, context), context)):
-                        raise Skip("it holds no usable answers")
-                    self._keep(f"{tool} file", paths.of_log(sheets, source.name, context))
-            elif kind == "archive":
-                with source.seekable() as stream:
-                    data = load_archive(stream, source.name)
-                sheets = sheets_of(data, source.name, str(source.path), context)
-                self._keep("archive", paths.of_log(sheets, source.name, context))
+            if skip.loud:
+                run = Run("", None, "", source.name, str(source.path))
+                self._account.skip_run(run, str(skip), loud=True)
             else:
-                self._keep("table", _tables().read_file(source, kind, context))
+                self._account.skip(source.name, str(skip))
+        finally:
+            source.release()
+
+    def _read(self, source: Source, kind: Format | str) -> None:
+        if source.identity not in self._seen:
+            self._seen.add(source.identity)
+            context = self._settings.of(source.path)
+            self._settings.apply_to(kind if isinstance(kind, str) else "log", context)
+            name = (
+                "table"
+                if kind in _TABLES
+                else kind
+                if isinstance(kind, str)
+                else f"{kind.tool} file"
+            )
+            self._keep(name, _sheets(source, kind, context))
+            if source.encoding == "cp1252":
+                self._account.warn(
+                    "Not UTF-8, so read as Windows-1252; check the text", source.name
+                )

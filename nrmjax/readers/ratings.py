@@ -10,7 +10,7 @@ import pandas as pd
 
 from nrmjax.errors import InputError, some, warn
 from nrmjax.files import jsonio
-from nrmjax.files.records import is_json, open_file, read_records, tables
+from nrmjax.files.records import open_file, read_records, tables
 from nrmjax.files.rows import BLANKS, Row, cell_text, number, under
 from nrmjax.files.sources import Source
 from nrmjax.files.writing import PathLike
@@ -31,7 +31,7 @@ _GROUPED = re.compile(r"^([1-9])[,.'’\s](\d{3}(?:[.,]\d+)?)$")
 def read_ratings(path: PathLike) -> pd.Series:
     """Ratings by model name. Models without a rating are left out."""
     source = open_file(path)
-    rows = _json_rows(source) if is_json(source) else _rows(source)
+    rows = _json_rows(source) if jsonio.is_json(source) else _rows(source)
     entries = _from_columns(source, rows) or _from_history(rows) or _from_lines(rows)
     if not entries:
         raise InputError(

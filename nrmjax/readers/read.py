@@ -26,10 +26,11 @@ def read(
     n_options: int | None = None,
     rename: Mapping[Any, str] | None = None,
     reading: Literal["auto", "raw", "normalized", "choice"] = "auto",
-    filter: str | None = None,
+    filter: str | Mapping[str, str] | None = None,
     tasks: Literal["choice", "all"] = "choice",
-    metric: str | None = None,
+    metric: str | Mapping[str, str] | None = None,
     repeats: Literal["latest", "pool", "error"] = "latest",
+    trust: Literal["answers", "verdicts"] | None = None,
     keep_shared: bool = False,
     per_input: Mapping[Any, Mapping[str, Any]] | None = None,
     corrections: Any = None,
@@ -54,14 +55,17 @@ def read(
         reading: For tasks that score option text: `"raw"` log-likelihoods, `"normalized"` by
             length, or, by default, whichever gives the task's headline metric. `"choice"` keeps
             only that reading's top option, for every source.
-        filter: The lm-eval filter or Inspect scorer to follow. By default, the first.
+        filter: The lm-eval filter or Inspect scorer to follow. By default, the first. A dict gives
+            one for each benchmark, as it may for `metric`.
         tasks: `"all"` also keeps tasks whose answers are right or wrong, or scored from 0 to 1.
         metric: The metric that scores such tasks. By default, each task's headline metric.
         repeats: If an LLM answers an item in several runs: keep the `"latest"`, `"pool"` the
-            answers, or raise an `"error"`.
+            answers, or raise an `"error"`. Epochs, and runs that differ only by seed, are pooled.
+        trust: Where a log's own `"verdicts"` differ from its `"answers"` as we read them, which
+            count. By default such a log is refused.
         keep_shared: Keep both copies of a question that two benchmarks have with other options.
-        per_input: For a file, folder or glob, other values of `key_file` to `n_options`, `filter`
-            and `metric`, such as `{"old/": {"count_from": 1}}`.
+        per_input: For a file, folder or glob, other values of `key_file` to `n_options`, `filter`,
+            `metric` and `trust`, such as `{"old/": {"count_from": 1}}`.
         corrections: Decisions on items, as `correct` takes them, to apply to what was read.
         text: Keep the items' questions and options. Their hashes are kept in any case.
         quiet: Do not print the account to standard error. Warnings are still raised.
@@ -73,6 +77,7 @@ def read(
         raise InputError(f"rename is {rename!r}. Give a dict, such as {{'old': 'new'}}.")
     context = Context(
         *(columns or {}, layout, count_from, n_options, reading, filter, repeats, tasks, metric),
+        trust=trust,
         choices_from=choices_from,
         records=records,
         path_pattern=path_pattern,

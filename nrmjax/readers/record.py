@@ -1,8 +1,7 @@
-"""What every reader yields: a `Record` is one answer, to an `Item`, within a `Run`."""
+"""What a reader finds: each `Record` is one answer, to an `Item`, within a `Run`."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nrmjax.data.checks import MISSING
@@ -12,6 +11,7 @@ NO_KEY = -1
 NO_BENCHMARK = "all"
 PASSAGE = "passage "  # opens the name of a cluster that was inferred, not given
 UNKNOWN = "not a log or a table of responses"
+FAILED = "the request failed"
 
 # How a run obtained its answers.
 LETTER_SCORES = "letter log-likelihood"
@@ -20,18 +20,11 @@ GENERATED = "generated"
 
 
 class Skip(Exception):
-    """A file or task that is not read, and why. `loud` if the user may have wanted it read."""
+    """A file that is not read, and why. `loud` if it may hold answers."""
 
     def __init__(self, reason: str, *, loud: bool = False) -> None:
         super().__init__(reason)
         self.loud = loud
-
-
-class NotChoice(Skip):
-    """A task that is not single-key multiple choice, and is read only with `tasks="all"`."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"not multiple choice: {reason}; --tasks all reads its scores")
 
 
 class Item(NamedTuple):
@@ -67,6 +60,14 @@ def as_scored(item: Item) -> Item:
     )
 
 
+class Metric(NamedTuple):
+    """What a log says of one metric. `total` is its mean over the run."""
+
+    total: Any = None
+    higher_is_better: bool | None = None
+    range: tuple[float, float] | None = None
+
+
 @dataclasses.dataclass(eq=False)
 class Run:
     """One LLM's pass over one benchmark. A table or archive, which may hold several, has none.
@@ -78,11 +79,12 @@ class Run:
         identity: Groups of settings that tell this LLM from others of its name. A setting that
             a group lacks is at its default; a group that a run lacks is unknown.
         task_settings: Likewise, but one LLM may have other values on other benchmarks.
-        protocol: `shots`, `chat_template`, `task_version`, `scoring` and so on, where known.
+        protocol: The run's fields in `Responses.runs`, such as `shots`, where known.
         time: Sorts later runs after earlier ones.
-        stated: The accuracy that the log gives for the whole run, and over how many answers.
+        metrics: The metrics that the log declares, the headline first.
+        size: How many answers the log says that the run has.
+        left_out: How many of those the reader passed over.
         sampled: Several answers to one item are expected, as with epochs.
-        has_mass: Letter scores are as the LLM gave them, not yet normalised over the options.
         carried: The `runs` that an archive already holds for this LLM.
         unparsed: The ends of the first few replies in which no answer was found.
     """
@@ -97,55 +99,41 @@ class Run:
     task_settings: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     time: str = ""
-    stated: tuple[Any, Any] = (None, None)
+    metrics: dict[str, Metric] = dataclasses.field(default_factory=dict)
+    size: Any = None
+    left_out: int = 0
     sampled: bool = True
-    has_mass: bool = True
     carried: list[dict[str, Any]] | None = None
     unparsed: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.logged = self.model  # before any renaming
 
-    def keep_unparsed(self, reply: str) -> None:
-        if len(self.unparsed) < 2:
-            self.unparsed.append(reply.strip()[-40:])
-
 
 class Record(NamedTuple):
-    """One answer: a choice, or one log score per option, or both.
+    """One answer as a tool logs it. The item's key is not among its options if it has none.
 
     Attributes:
-        scores: Natural logs. A sentinel such as -9999 marks an option that went unreported.
-        stated: The log's own verdict on this answer, 1 or 0; NaN if it gives none.
-        bound: What unlisted options can hold on average, if the scores came from a top-k list.
-        partial: The score, from 0 to 1, of an answer to a scored item. It decides the choice.
+        metrics: The tool's scores for the answer, by name.
+        extracted: The answer that the tool found in the reply; None if the log does not say.
+        reply: None if the log does not hold it.
+        choice: The option, where the reader knows it already.
+        scores: A natural log for each option. A sentinel such as -9999 marks an unreported one.
+        listed: The reply's tokens and their top-k lists.
+        cut: The reply ran into a limit.
+        guessed: The tool's extraction was a guess, and so its verdict is one too.
+        judged: The verdict is a judge's, or is all that the log holds, so it counts.
+        base: What replies that are numbers count from.
     """
 
-    run: Run
     item: Item
+    metrics: Mapping[str, Any]
+    extracted: str | None = None
+    reply: str | None = None
     choice: int = MISSING
     scores: Sequence[float] = ()
-    stated: float = math.nan
-    bound: float = math.nan
-    partial: float = math.nan
-
-
-class Format(NamedTuple):
-    """A tool whose logs are JSON. A module of `formats` that sets `FORMAT` to one is found.
-
-    Attributes:
-        recognises: Whether to `read` a file with this first record, or this first member.
-        accompanies: Likewise, whether it is another of the tool's files, and not read alone.
-        files: The files to give instead of such a one.
-    """
-
-    tool: str
-    recognises: Callable[[dict[str, Any]], bool]
-    read: Callable[[Any, Any], Iterator[Record]]
-    accompanies: Callable[[dict[str, Any]], bool] = lambda row: False
-    files: str = ""
-
-
-def verdict(value: Any) -> float:
-    """A log's score for one answer as `Record.stated`."""
-    return float(value) if value in (0, 1) else math.nan
+    listed: Any = None
+    cut: bool = False
+    guessed: bool = False
+    judged: bool = False
+    base: int | None = None

@@ -1,6 +1,7 @@
 """The option that a reply in free text gives as its answer."""
 
 import re
+import string
 from collections.abc import Sequence
 
 from nrmjax.data.checks import UNPARSED
@@ -17,7 +18,9 @@ _IS = "is:?|would be|est ?:?|es:?|é:?|è:?|ist:?|lautet:?|adalah:?|là:?|هي:?
 _CUE = (
     rf"(?i:(?:{_ANSWER})(?: (?:correct[ae]|correta|corretta|finale?))?[\"*\s]*(?:{_IS})|<answer>)"
     r"|(?:答案|答え|正解|解答|回答|정답|답변|답)[*\s]*(?:(?:应该|应|應該)?[是为為选選]|[は은는])?[*\s:：、]*"
-    r"(?<![案え解答답변])|(?:故|所以|因此)[选選][择擇]?|\\boxed\{"
+    r"(?<![案え解答답변])|(?:故|所以|因此)[选選][择擇]?"
+    # A box counts if it holds a label, alone or before its option's text, and not a formula.
+    r"|\\boxed\{(?=[\s(]*(?:\\(?:text|textbf|mathrm)\{[\s(]*)*\w\w?\s*[}).:])"
 )
 # Not the start of a longer term, such as "B-cell", "C++" or "e.g.". East Asian scripts have no
 # space before the next word.
@@ -45,6 +48,7 @@ _CONCLUDING = re.compile(r"(?i)(?:[:：=]|\b(?:so|thus|hence|pick|choose|select|
 _PREAMBLE = re.compile(rf"[\s*#]*(?i:(?:the |my )?(?:correct |final |best )?)(?:{_CUE})")
 _SECOND_THOUGHTS = re.compile(r"(?i)\b(?:wait|actually|hmm+|no,|let me|let's)")
 _DOUBTS = frozenset(("is", "no", "not", "wrong", "incorrect", "would", "seems", "cannot"))
+_FULL_WIDTH = {ord(c) + 0xFEE0: c for c in string.digits + string.ascii_letters}
 _THINKING = re.compile(r"<(think|thinking|reasoning)>|\[THINK\]")
 _THOUGHT = re.compile(r"</(?:think|thinking|reasoning)>|\[/THINK\]")
 
@@ -78,6 +82,7 @@ def in_reply(reply: str, *, numbers: bool = True) -> tuple[labels.Label, int] | 
     Reasoning in <think> tags is passed over. A reply that names several options gives none, and
     so does one that opens with one label and ends on another.
     """
+    reply = reply if reply.isascii() else reply.translate(_FULL_WIDTH)
     if _THINKING.search(reply, start := _after_reasoning(reply)):
         return None
     short = len(reply.rstrip()) - start < labels.LONGEST

@@ -17,6 +17,8 @@ def read_answers(bank: Responses, new: Any, **options: Any) -> Responses:
         from nrmjax.readers.read import read
 
         options = {"tasks": "all" if bank.scored.any() else "choice", "quiet": True} | options
+        for name in ("filter", "metric"):  # as the bank's runs were read
+            options.setdefault(name, {run.get("benchmark"): run.get(name) for run in bank.runs})
         try:
             new = read(new, **options)
         except InputError as error:

@@ -29,7 +29,8 @@ FORMAT_VERSION = 2
 SHIPPED = Path(__file__).resolve().parents[1] / "banks"
 _LABELS = ("models", "items", "benchmark", "n_options", "key", "positional")
 _IDENTITY = ("hash", "source_task", "source_id")
-_PRIVATE = ("model", "source", "settings")  # paths and addresses, which scoring does not need
+# Paths, addresses and seeds, which scoring does not need.
+_PRIVATE = ("model", "source", "settings", "include_path", "seed")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -82,7 +82,7 @@ def test_two_keys_that_disagree():
         (b"question,A,B,answer\nq,1,000,y,A\n", "line 2: 5 cells"),
         (b'question,A,B,answer\n"q,x,y,A\n', "line 2.*quotes"),
         (b"id,question,A,B,answer\n1,q,x,y,A\n1,r,x,y,A\n", "line 3.*twice"),
-        (b"question,A,B,answer\ncaf\xc3\xa9,x,y,A\n\xff,x,y,A\n", "line 3: .*not UTF-8"),
+        (b"question,A,B,answer\ncaf\xc3\xa9,x,y,A\n\x81,x,y,A\n", "damaged.*UTF-8"),
         (b"question,A,B\nq,x,y\n", "no key"),
         (b'{"question": "q", "options": ["x"], "answer": "A"}', "line 1: found 1 options"),
         (b'{"question": "q", "options": 4, "answer": "A"}', "not a list"),

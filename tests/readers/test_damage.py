@@ -102,11 +102,13 @@ def test_any_value_in_any_field(tmp_path, name, rng, value):
     assert survives(put(tmp_path / "odd.json", document))
 
 
-@given(st.lists(JSON, max_size=5), st.sampled_from([None, 2]), st.integers(65_500, 65_540))
-def test_streaming_equals_json_loads(tmp_path, values, indent, padding):
-    text = json.dumps(["x" * padding, *values], indent=indent, ensure_ascii=False)
+@given(st.lists(JSON, max_size=5), st.sampled_from(["array", "lines", "documents"]))
+def test_records_are_those_of_json_loads(tmp_path, values, layout):
+    rows = [{"id": 2**70 + k, "value": value} for k, value in enumerate([None, *values])]
+    texts = [json.dumps(row, indent=None if layout == "lines" else 2) for row in rows]
+    text = json.dumps(rows) if layout == "array" else "\n".join(texts)
     found = list(jsonio.records(Disk().file(put(tmp_path / "a.json", text))))
-    assert json.dumps(found) == json.dumps(json.loads(text))
+    assert json.dumps(found) == json.dumps(rows)
 
 
 DEEP = "[" * 200_000 + "]" * 200_000
@@ -142,10 +144,9 @@ def test_size_limits(tmp_path, monkeypatch):
     for pack in (gzip.compress, zipped):
         with pytest.raises(InputError, match=r"bomb.*unpacks to more than the limit"):
             read(put(tmp_path / "bomb", pack(b" " * 4_000_000)))
-    monkeypatch.setattr(limits, "MAX_RECORD_BYTES", 100_000)
-    for start in (lines(ROWS), "["):
-        with pytest.raises(InputError, match=r"long, line \d: one record is longer"):
-            read(put(tmp_path / "long", start + '{"a": "' + "x" * 2_000_000 + '"}'))
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
+    with pytest.raises(InputError, match="long: it is past the limit of 1,000 bytes"):
+        read(put(tmp_path / "long", lines(ROWS)))
 
 
 def test_nesting_within_the_limit_is_read(tmp_path):

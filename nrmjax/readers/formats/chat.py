@@ -1,20 +1,19 @@
 """What the APIs of OpenAI and Anthropic return, singly or in batches. Keys come from a key file."""
 
-import math
-import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import logprobs
-from nrmjax.readers.formats.graded import read_reply
-from nrmjax.readers.formats.provenance import settings
-from nrmjax.readers.record import GENERATED, Format, Item, Record, Run, Skip
+from nrmjax.readers.formats.grading import Format, grade
+from nrmjax.readers.formats.provenance import settings, time_of
+from nrmjax.readers.record import FAILED, GENERATED, NO_KEY, Item, Record, Run, Skip
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.answers import in_reply
 from nrmjax.replies.completions import is_cut, text_of
+from nrmjax.replies.labels import Label
 
 _IDS = ("custom_id", "item", "item_id", "question_id", "id")
 _ECHOED = ("reasoning", "temperature", "top_p", "max_output_tokens")  # by the Responses API
@@ -58,41 +57,16 @@ def is_response(row: dict[str, Any]) -> bool:
     return ("custom_id" in row and batched) or _body(row) is not None
 
 
-def _answers(
-    source: Source, context: Context, *, report: bool
-) -> Iterator[tuple[Item, dict[str, Any]]]:
-    assert context.keys is not None
-    for row in jsonio.records(source):
-        body = _body(row)
-        names = [str(row[field]) for field in _IDS if field in row]
-        names += [] if "custom_id" in row else [source.path.stem]  # a file per item
-        found = (context.keys.find(row.get("benchmark"), name) for name in names)
-        item = next(filter(None, found), None)
-        if body is not None and item is not None:
-            yield item, body
-        elif report and body is None:
-            context.account.leave_out(source.name, "the request failed")
-        elif report:
-            context.account.warn("Left out, since the key file lacks their ids", repr(names[0]))
-
-
-def _bases(source: Source, context: Context) -> dict[tuple[str, int], int | None]:
+def _bases(
+    source: Source, answers: list[tuple[Item, dict[str, Any]]], context: Context
+) -> dict[tuple[str, int], int | None]:
     """Per benchmark and option count, what replies count from; None if they are letters."""
-    numbers: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
-    letters: defaultdict[tuple[str, int], int] = defaultdict(int)
-    for item, body in _answers(source, context, report=False):
-        if not item.n_options:
-            raise source.error(
-                f"the number of options of {item.id!r} is unknown. Add an n_options column to "
-                "the key file, or give --n-options."
-            )
-        for found in filter(None, (in_reply(text_of(reply)) for reply in body["choices"])):
-            if found[0][0]:
-                letters[item.benchmark, item.n_options] += 1
-            else:
-                numbers[item.benchmark, item.n_options].append(found[0][1])
-    source.place = None
-    groups = {group: seen for group, seen in numbers.items() if len(seen) > letters[group]}
+    said: defaultdict[tuple[str, int], list[Label]] = defaultdict(list)
+    for item, body in answers:
+        found = (in_reply(text_of(reply)) for reply in body["choices"])
+        said[item.benchmark, item.n_options] += [label for label, _ in filter(None, found)]
+    numbers = {group: [n for letter, n in seen if not letter] for group, seen in said.items()}
+    groups = {group: seen for group, seen in numbers.items() if 2 * len(seen) > len(said[group])}
     if not groups or context.count_from is not None:
         return dict.fromkeys(groups, context.count_from)
     shown = {0 for seen in groups.values() if 0 in seen}
@@ -104,45 +78,60 @@ def _bases(source: Source, context: Context) -> dict[tuple[str, int], int | None
     return dict.fromkeys(groups, shown.pop())
 
 
-def read_responses(source: Source, context: Context) -> Iterator[Record]:
+def _describe(source: Source, body: dict[str, Any], benchmark: str | None) -> Run:
+    model, echoed = body.get("model"), {name: body[name] for name in _ECHOED if name in body}
+    run = Run(str(model or source.path.stem), benchmark, "API", source.name, str(source.path))
+    run.guessed, run.time = not model, time_of(body.get("created"))
+    run.protocol = {"scoring": GENERATED}
+    if echoed:
+        run.identity = {"reasoning": settings({"reasoning": echoed.pop("reasoning", None)})}
+        run.task_settings = {"sampling": settings(echoed)}
+    return run
+
+
+def read_responses(source: Source, context: Context) -> Iterator[Sheet]:
     if context.keys is None:
         raise Skip("API responses hold no keys; give them with --key-file", loud=True)
-    bases = _bases(source, context)
-    runs: dict[tuple[Any, ...], Run] = {}
-    providers: defaultdict[str, set[str]] = defaultdict(set)
-    for item, body in _answers(source, context, report=True):
-        model, base = body.get("model"), bases.get((item.benchmark, item.n_options))
-        echoed = {name: body[name] for name in _ECHOED if name in body}
-        if (run := runs.get(place := (model, item.benchmark, str(echoed)))) is None:
-            name = str(model or source.path.stem)
-            run = runs[place] = Run(
-                name, item.benchmark, "API", source.name, str(source.path), not model
+    account, answers, lost = context.account, [], Counter()
+    for row in jsonio.records(source):
+        names = [str(row[field]) for field in _IDS if field in row]
+        names += [] if "custom_id" in row else [source.path.stem]  # a file per item
+        found = (context.keys.find(row.get("benchmark"), name) for name in names)
+        if (body := _body(row)) is None:
+            lost[FAILED] += 1
+        elif (item := next(filter(None, found), None)) is None:
+            account.warn("Left out, since the key file lacks their ids", repr(names[0]))
+            lost["the key file lacks the id"] += 1
+        elif not item.n_options:
+            raise source.error(
+                f"the number of options of {item.id!r} is unknown. Add an n_options column to "
+                "the key file, or give --n-options."
             )
-            run.protocol = {"scoring": GENERATED}
-            run.time = _time(body.get("created"))
-            if echoed:
-                run.identity = {"reasoning": settings({"reasoning": echoed.pop("reasoning", None)})}
-                run.task_settings = {"sampling": settings(echoed)}
-        if body.get("provider"):
-            providers[run.model].add(str(body["provider"]))
+        else:
+            answers.append((item._replace(key=NO_KEY) if item.scored else item, body))
+    bases = _bases(source, answers, context)
+    runs: dict[str, tuple[Run, list[Record], set[str]]] = {}
+    for item, body in answers:
+        place = repr([item.benchmark, *map(body.get, ("model", *_ECHOED))])
+        if place not in runs:
+            runs[place] = _describe(source, body, item.benchmark), [], set()
+        run, records, providers = runs[place]
+        providers.update(map(str, filter(None, [body.get("provider")])))
         for reply in body["choices"]:
-            if reply.get("error") or reply.get("finish_reason") == "error":
-                context.account.leave_out(source.name, "the request failed")
-                continue
-            choice, _ = read_reply(run, item, context, text_of(reply), cut=is_cut(reply), base=base)
-            # A lone token that names no option still shows how the options stood.
-            listed = reply.get("logprobs")
-            scores, bound = logprobs.option_scores(listed, choice, item.n_options, base)
-            yield Record(run, item, choice, scores, math.nan, bound)
-    for model, names in providers.items():
-        if len(names) > 1:
+            if reply.get("error") or reply.get("finish_reason") in ("error", "abort"):
+                account.leave_out(run, FAILED)
+            else:
+                more = {"listed": reply.get("logprobs"), "cut": is_cut(reply)}
+                base = bases.get((item.benchmark, item.n_options))
+                records.append(Record(item, {}, None, text_of(reply), base=base, **more))
+    whole = _describe(source, answers[0][1] if answers else {}, None)
+    for reason, times in lost.items():
+        account.leave_out(whole, reason, times)
+    for run, records, providers in runs.values():
+        if len(providers) > 1:
             text = "Several providers, which may serve different weights, answered for one LLM"
-            context.account.warn(text, f"{model} ({', '.join(sorted(names))})")
-
-
-def _time(seconds: Any) -> str:
-    known = isinstance(seconds, int | float) and 0 < seconds < 1e10
-    return time.strftime("%Y%m%d%H%M%S", time.gmtime(seconds)) if known else ""
+            account.warn(text, f"{run.model} ({', '.join(sorted(providers))})")
+        yield from grade(run, records, context)
 
 
 FORMAT = Format("API", is_response, read_responses)

@@ -7,10 +7,11 @@ from typing import Any
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import asked, item_of_prompt
-from nrmjax.readers.formats.provenance import settings, time_in
-from nrmjax.readers.record import GENERATED, Format, Record, Run
+from nrmjax.readers.formats.grading import Format, grade, is_guess
+from nrmjax.readers.formats.provenance import seeds, settings, time_in
+from nrmjax.readers.record import FAILED, GENERATED, Metric, Record, Run
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.completions import is_cut
 
 _USABLE = ("success", "fallback", "degraded")
@@ -33,10 +34,12 @@ def _describe(source: Source) -> Run:
     ]
     for file in files[-1:]:
         found, section, entry = {}, "", ""
-        for indent, name, value in _ENTRY.findall(file.head(1 << 20).decode("utf-8", "replace")):
+        for indent, name, value in _ENTRY.findall(file.utf8().decode()):
             section, entry = section if indent else name, name if len(indent) == 2 else entry
             if section in _SETTINGS and value.strip() not in ("null", "{}"):
                 found[name] = value.strip().strip("'\"")
+            elif name in ("seed", "limit") and not indent and value.strip() != "null":
+                run.protocol[name] = jsonio.value(value)
             elif (
                 name == "few_shot_num"
                 and f"{task}_".startswith(f"{entry}_")
@@ -44,6 +47,7 @@ def _describe(source: Source) -> Run:
             ):
                 run.protocol["shots"] = int(value)
         run.identity = {"EvalScope's config": settings(found)}
+        run.protocol["seed"] = seeds({"run_seed": run.protocol.get("seed")}, found)
     return run
 
 
@@ -60,27 +64,40 @@ def _outcomes(source: Source) -> dict[int, tuple[bool, bool]]:
     }
 
 
-def read_reviews(source: Source, context: Context) -> Iterator[Record]:
+def read_reviews(source: Source, context: Context) -> Iterator[Sheet]:
     run, outcomes = _describe(source), _outcomes(source)
-    task = str(run.benchmark)
-    answers, main = {}, None  # a resumed run may review a sample again
-    for row in jsonio.records(source):
-        sample, (failed, cut) = row["sample_score"], outcomes.get(row["index"], (False, False))
+    home, task = source.path.parent.parent.parent, str(run.benchmark)
+    for name, file in source.folder(home / "reports" / run.model).items():
+        if f"{task}_".startswith(f"{name.removesuffix('.json')}_"):
+            context.totals(file)
+    # A resumed run may review a sample again.
+    rows = {row["index"]: (source.place, row) for row in jsonio.records(source)}
+    run.size, records = len(outcomes) or None, []
+    for index, (source.place, row) in sorted(rows.items()):
+        sample, (failed, cut) = row["sample_score"], outcomes.get(index, (False, False))
         score = sample["score"]
         if failed or score.get("status", "success") not in _USABLE:
-            context.account.leave_out(source.name, "the sample failed or was not scored")
+            context.account.leave_out(run, FAILED if failed else "the answer was not scored")
             continue
         prompt = row.get("messages") or row.get("input")
-        name = row["index"] if sample.get("group_id") is None else sample["group_id"]  # of repeats
+        name = index if sample.get("group_id") is None else sample["group_id"]  # of repeats
         text, about = _INSTRUCTION.sub("", asked(prompt)), sample.get("sample_metadata")
         item = item_of_prompt(task, name, text, row.get("target"), context.n_options, about)
         if _has_media(prompt):  # text that leans on a picture does not identify its item
             item = item._replace(question=None)
-        said = (score.get("extracted_prediction"), score.get("prediction") or "")
-        answers[row["index"]] = graded.Graded(item, score["value"], *said, cut=cut)
-        main = main or score.get("main_score_name")
-    ordered = (answers[index] for index in sorted(answers))
-    return graded.records(run, ordered, context, [main])
+        said, reply = score.get("extracted_prediction"), score.get("prediction")
+        # Where it finds no "ANSWER:", EvalScope takes the reply's last capital letter.
+        guessed = bool(reply) and is_guess(said, reply, item)
+        records.append(Record(item, score["value"], said, reply, cut=cut, guessed=guessed))
+        if main := score.get("main_score_name"):
+            run.metrics.setdefault(main, Metric())
+    return grade(run, records, context)
+
+
+def _promised(source: Source, report: dict[str, Any]) -> Iterator[Run]:
+    if "dataset_name" in report:
+        model, task = source.path.parent.name, str(report["dataset_name"])
+        yield Run(model, task, "EvalScope", source.name, str(source.path))
 
 
 def _has_media(prompt: Any) -> bool:
@@ -98,4 +115,5 @@ FORMAT = Format(
         or {"dataset_name", "model_name", "metrics"} <= row.keys()
     ),
     "reviews/",
+    _promised,
 )

@@ -1,47 +1,49 @@
 """HELM run folders: `scenario_state.json`, or else `display_predictions.json`."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.data.checks import UNPARSED
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
+from nrmjax.readers.formats.grading import Format, grade
 from nrmjax.readers.formats.provenance import measured, settings
 from nrmjax.readers.record import (
+    FAILED,
     GENERATED,
     NO_KEY,
     TEXT_SCORES,
-    Format,
     Item,
-    NotChoice,
+    Metric,
     Record,
     Run,
     Skip,
-    verdict,
 )
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 from nrmjax.replies.answers import choice_of_text, in_reply
 from nrmjax.replies.completions import is_cut
 
 Fields = dict[str, Any]
 
-_SCORES = ("chain_of_thought_correctness", "exact_match")
-# A run does not say which of its many statistics is the headline. The first of these is taken.
+# A run does not say which of its many statistics is the headline. The first that it has is taken:
+# those that only some scenarios compute, and then those that all do.
 _HEADLINES = (
-    *("final_number_exact_match", "exact_match_indicator", "math_equiv_chain_of_thought"),
-    *("math_equiv", "ifeval_strict_accuracy", "omni_math_accuracy", "bigcodebench_accuracy"),
-    *("f1_score", "quasi_exact_match", "exact_match"),
+    *("chain_of_thought_correctness", "final_number_exact_match", "exact_match_indicator"),
+    *("math_equiv_chain_of_thought", "math_equiv", "ifeval_strict_accuracy", "omni_math_accuracy"),
+    *("bigcodebench_accuracy", "execution_accuracy", "program_accuracy", "pass", "test_avg"),
+    *("f1_set_match", "rouge_2", "safety_score", "air_score", "toxic_frac", "squad_f1_score"),
+    *("wildbench_score_rescaled", "f1_score", "quasi_exact_match", "exact_match"),
 )
+_TRANSLATION = re.compile(r"wmt|translat|covost|flores")  # which has the statistics of open answers
 _COMPANIONS = ({"instance_id", "stats"}, {"scenario_spec"}, {"input", "references"})
 _NOT_THE_BENCHMARK = ("model=", "model_deployment=", "method=", "max_train_instances=")
 
 
-def _describe(source: Source, context: Context, given: Fields | None = None) -> tuple[Run, Fields]:
+def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]:
     siblings = source.siblings()
     spec = jsonio.load(siblings["run_spec.json"]) if "run_spec.json" in siblings else {}
     adapter: Fields = given or spec.get("adapter_spec") or {}
@@ -51,8 +53,6 @@ def _describe(source: Source, context: Context, given: Fields | None = None) -> 
     in_name = dict(re.findall(r"[:,](model|method)=([^,]+)", name))
     benchmark = f"{scenario}:{','.join(kept)}".rstrip(":")
     method = adapter.get("method") or in_name.get("method", "multiple_choice_joint")
-    if not method.startswith("multiple_choice") and context.tasks != "all":
-        raise NotChoice(f"its method is {method}")
     run = Run(
         str(adapter.get("model") or in_name.get("model") or source.path.parent.name),
         re.sub(r",(?:model|method)=[^,]*", "", benchmark),
@@ -68,8 +68,13 @@ def _describe(source: Source, context: Context, given: Fields | None = None) -> 
             "shots": adapter.get("max_train_instances"),
             "scoring": TEXT_SCORES if "separate" in method else GENERATED,
             "cot": "chain_of_thought" in method,
+            "limit": adapter.get("max_eval_instances"),
         },
     )
+    names = ("bleu_4",) * bool(_TRANSLATION.search(scenario)) + _HEADLINES
+    if method.startswith("multiple_choice"):
+        names = ("chain_of_thought_correctness" if run.protocol["cot"] else "exact_match",)
+    run.metrics = {name: Metric(higher_is_better=name != "toxic_frac") for name in names}
     return run, {**adapter, "method": method}
 
 
@@ -89,33 +94,22 @@ def _item(run: Run, instance: Fields) -> Item:
     )
 
 
-def _stats(source: Source, context: Context) -> dict[tuple[str, int], Fields]:
+def _wanted(run: Run, stats: Fields, context: Context) -> Fields:
+    wanted = context.wanted("metric", run)
+    return {name: value for name, value in stats.items() if name in run.metrics or name == wanted}
+
+
+def _stats(source: Source, run: Run, context: Context) -> defaultdict[tuple[str, int], Fields]:
     """Each answer's scores, by item and trial."""
-    file, wanted = source.siblings().get("per_instance_stats.json"), (*_SCORES, *_HEADLINES)
-    found: defaultdict[tuple[str, int], Fields] = defaultdict(dict)
+    file, found = source.siblings().get("per_instance_stats.json"), defaultdict(dict)
     for entry in jsonio.records(file) if file else ():
-        for stat in () if entry.get("perturbation") else entry["stats"]:
-            name = stat["name"]["name"]
-            if (name in wanted or name == context.metric) and not stat["name"].get("perturbation"):
-                found[entry["instance_id"], entry.get("train_trial_index", 0)][name] = stat.get(
-                    "mean"
-                )
+        plain = (stat for stat in entry["stats"] if not stat["name"].get("perturbation"))
+        if not entry.get("perturbation"):
+            stats = _wanted(
+                run, {stat["name"]["name"]: stat.get("mean") for stat in plain}, context
+            )
+            found[entry["instance_id"], entry.get("train_trial_index", 0)] |= stats
     return found
-
-
-def _open_questions(
-    run: Run, answers: Iterable[tuple[Item, Fields, bool]], context: Context
-) -> Iterator[Record]:
-    wanted = (*_HEADLINES, context.metric)
-    scored = (
-        graded.Graded(
-            item._replace(key=NO_KEY, options=None),
-            {name: value for name, value in stats.items() if name in wanted},
-            cut=cut,
-        )
-        for item, stats, cut in answers
-    )
-    return graded.records(run, scored, context, _HEADLINES)
 
 
 def _extract(pattern: str, reply: str) -> str:
@@ -156,93 +150,84 @@ def _option_score(state: Fields, text: str) -> tuple[float, int]:
     return total, max(used, 1)
 
 
-def read_state(source: Source, context: Context) -> Iterator[Record]:
-    with jsonio.cursor(source) as walk:
-        adapter = walk.value() if next(walk.members()) == "adapter_spec" else None
-    adapter = adapter or jsonio.header(source, without="request_states").get("adapter_spec")
-    run, adapter = _describe(source, context, adapter)
-    stats, calibrated = _stats(source, context), "calibrated" in adapter["method"]
-    verdicts = {
-        place: verdict(next((v[n] for n in _SCORES if n in v), None)) for place, v in stats.items()
-    }
-    opened: list[tuple[Item, Fields, bool]] = []
+def _from_state(source: Source, run: Run, adapter: Fields, context: Context) -> Iterator[Record]:
+    stats, calibrated = _stats(source, run, context), "calibrated" in adapter["method"]
     separate: defaultdict[tuple[Item, int], dict[tuple[int, bool], tuple[float, int]]]
     separate = defaultdict(dict)
-    for state in jsonio.elements_of(source, "request_states"):
+    for number, state in enumerate(jsonio.load(source)["request_states"], 1):
+        source.place = f"request {number:,}"
         if state["instance"].get("perturbation"):
-            context.account.leave_out(source.name, "a perturbed copy of an item")
+            context.account.note("Perturbed copies of items are left out", source.name)
             continue
         if not (state.get("result") or {}).get("completions"):
-            context.account.leave_out(source.name, "the request failed")
+            context.account.leave_out(run, FAILED)
             continue
         item, trial = _item(run, state["instance"]), state.get("train_trial_index", 0)
-        reply = state["result"]["completions"][0]
+        reply, own = state["result"]["completions"][0], stats[item.id, trial]
         if not adapter["method"].startswith("multiple_choice"):
-            opened.append((item, stats.get((item.id, trial), {}), is_cut(reply)))
-        elif run.protocol["cot"] and is_cut(reply):
-            yield Record(
-                run, item, graded.read_reply(run, item, context, reply["text"], cut=True)[0]
-            )
+            item = item._replace(key=NO_KEY, options=None)
+            yield Record(item, own, None, reply["text"], cut=is_cut(reply))
         elif item.positional:
-            stated = verdicts.get((item.id, trial), math.nan)
-            yield Record(run, item, _joint(state, item, adapter), (), stated)
+            cut = run.protocol["cot"] and is_cut(reply)
+            yield Record(item, own, None, reply["text"], _joint(state, item, adapter), cut=cut)
         else:
             k, baseline = state["reference_index"], state.get("request_mode") == "calibration"
             separate[item, trial][k, baseline] = _option_score(state, list(item.options or ())[k])
-    yield from _open_questions(run, opened, context)
-    own = "calibrated" if calibrated else "normalized"
-    reading = context.reading if context.reading in ("raw", "normalized") else own
+    usual = "calibrated" if calibrated else "normalized"
+    reading = context.reading if context.reading in ("raw", "normalized") else usual
     for (item, trial), parts in separate.items():
         run.protocol["reading"] = reading
         if len(parts) != item.n_options * (1 + calibrated):
-            context.account.leave_out(source.name, "some options were not scored")
+            context.account.leave_out(run, "some options were not scored")
             continue
         scores = []
         for k in range(item.n_options):
             total, length = parts[k, False]
             total -= parts[k, True][0] if reading == "calibrated" else 0
             scores.append(total / length if reading == "normalized" else total)
-        stated = verdicts.get((item.id, trial), math.nan) if reading == own else math.nan
-        yield Record(run, item, MISSING, scores, stated)
+        yield Record(item, stats[item.id, trial] if reading == usual else {}, scores=scores)
 
 
-def read_display(source: Source, context: Context) -> Iterator[Record]:
-    siblings = source.siblings()
-    if "scenario_state.json" in siblings:
-        raise Skip("scenario_state.json beside it says more")
-    if "instances.json" not in siblings:
-        raise Skip("HELM's instances.json, which holds the keys, is not beside it", loud=True)
-    run, adapter = _describe(source, context)
-    instances = jsonio.records(siblings["instances.json"])
+def _from_display(source: Source, run: Run, adapter: Fields, context: Context) -> Iterator[Record]:
+    instances = jsonio.records(source.siblings()["instances.json"])
     items = {row["id"]: _item(run, row) for row in instances if not row.get("perturbation")}
-    if not adapter["method"].startswith("multiple_choice"):
-        rows = (row for row in jsonio.records(source) if not row.get("perturbation"))
-        scored = ((items[row["instance_id"]], row.get("stats") or {}, False) for row in rows)
-        yield from _open_questions(run, scored, context)
-        return
     for row in jsonio.records(source):
         if row.get("perturbation"):
-            context.account.leave_out(source.name, "a perturbed copy of an item")
+            context.account.note("Perturbed copies of items are left out", source.name)
             continue
-        item = items[row["instance_id"]]
+        item, reply = items[row["instance_id"]], row["predicted_text"]
         options, text = item.options or (), row.get("mapped_output")
         choice = options.index(text) if text in options else UNPARSED
-        if row.get("reference_index") is not None and not item.positional:
+        if not adapter["method"].startswith("multiple_choice"):
+            item = item._replace(key=NO_KEY, options=None)
+        elif row.get("reference_index") is not None and not item.positional:
             choice = int(row["reference_index"])
         elif options.count(text) > 1:
-            choice = labels.position(labels.label(row["predicted_text"]), len(options), None)
+            choice = labels.position(labels.label(reply), len(options), None)
         elif choice == UNPARSED and run.protocol["cot"]:
-            choice = choice_of_text(row["predicted_text"], len(options))
-        choice = choice if UNPARSED <= choice < len(options) else UNPARSED
-        stats = row.get("stats") or {}
-        stated = next((stats[name] for name in _SCORES if name in stats), None)
-        yield Record(run, item, choice, (), verdict(stated))
+            choice = choice_of_text(reply, len(options))
+        choice = choice if 0 <= choice < len(options) else UNPARSED
+        yield Record(item, _wanted(run, row.get("stats") or {}, context), None, reply, choice)
+
+
+def read_run(source: Source, context: Context) -> Iterator[Sheet]:
+    siblings, document = source.siblings(), jsonio.load(source)
+    whole = "request_states" in document
+    if not whole and "scenario_state.json" in siblings:
+        raise Skip("scenario_state.json beside it says more")
+    context.totals(siblings.get("run_spec.json"))
+    if not whole and "instances.json" not in siblings:
+        raise Skip("HELM's instances.json, which holds the keys, is not beside it", loud=True)
+    run, adapter = _describe(source, document.get("adapter_spec") if whole else None)
+    reader = _from_state if whole else _from_display
+    return grade(run, reader(source, run, adapter, context), context)
 
 
 FORMAT = Format(
     "HELM",
-    lambda row: {"instance_id", "predicted_text"} <= row.keys(),
-    read_display,
+    lambda row: "request_states" in row or {"instance_id", "predicted_text"} <= row.keys(),
+    read_run,
     lambda row: any(fields <= row.keys() for fields in _COMPANIONS),
     "scenario_state.json",
+    lambda source, row: [_describe(source)[0]] if "scenario_spec" in row else [],
 )

@@ -2,18 +2,19 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nrmjax.data.checks import MISSING, WRONG
-from nrmjax.errors import some
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source, open_zip
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, key_of, without_options
-from nrmjax.readers.formats.provenance import fingerprint, measured, settings, time_in
-from nrmjax.readers.record import GENERATED, NO_KEY, RIGHT, Item, Record, Run, Skip
+from nrmjax.readers.formats.grading import Format, choose_filter, grade
+from nrmjax.readers.formats.metrics import number
+from nrmjax.readers.formats.provenance import fingerprint, measured, seeds, settings, time_in
+from nrmjax.readers.record import FAILED, GENERATED, NO_KEY, Item, Metric, Record, Run
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.completions import is_cut, text_of
 
 HEADERS = ("header.json", "_journal/start.json")
@@ -26,29 +27,34 @@ _SET_BY_TASKS = (
 )
 
 
-def read_json(source: Source, context: Context) -> Iterator[Record]:
-    header = jsonio.header(source, without="samples")
-    return _records(source, header, jsonio.elements_of(source, "samples"), context)
+def read_json(source: Source, context: Context) -> Iterator[Sheet]:
+    def samples() -> Iterator[Any]:
+        for k, sample in enumerate(header.get("samples") or (), 1):
+            source.place = f"sample {k:,}"
+            yield sample
+
+    header = jsonio.load(source)
+    return _sheets(source, header, samples(), context)
 
 
-def read_eval(source: Source, context: Context) -> Iterator[Record]:
+def read_eval(source: Source, context: Context) -> Iterator[Sheet]:
     def samples(members: dict[str, Source]) -> Iterator[Any]:
         names = [name for name in members if name.startswith("samples/")]
         for name in sorted(names, key=lambda n: re.sub(r"\d+", lambda m: m[0].zfill(20), n)):
             source.place = name
             if re.search(r"_epoch_\d+\.json\Z", name):
-                yield jsonio.load(members[name])
+                yield from jsonio.records(members[name])
             elif re.search(r"_epoch_\d+/sample\.json\Z", name):
                 yield _chunked(members[name])
 
     with open_zip(source) as members:
         header = jsonio.load(next(members[name] for name in HEADERS if name in members))
-        yield from _records(source, header, samples(members), context)
+        yield from _sheets(source, header, samples(members), context)
 
 
 def _chunked(shell: Source) -> dict[str, Any]:
     """A sample that is a folder. Each file of attachments is named by the number of its first."""
-    sample = jsonio.load(shell)
+    (sample,) = jsonio.records(shell)
     if file := shell.siblings().get("metadata.json"):
         sample["metadata"] = jsonio.load(file)
     sample["attachments"] = {
@@ -73,7 +79,7 @@ def _describe(source: Source, header: dict[str, Any]) -> Run:
     if model_args.get("revision") not in (None, "main"):
         model += f"@{model_args['revision']}"
     shots = (arguments.get(name) for name in ("fewshot", "few_shot", "n_shot", "shots"))
-    steps = _steps(header)
+    steps, dataset = _steps(header), spec.get("dataset") or {}
     return Run(
         model,
         str(spec["task"]),
@@ -98,6 +104,10 @@ def _describe(source: Source, header: dict[str, Any]) -> Run:
             "prompt": fingerprint(
                 config.get("system_message"), *(s.get("template") for s in steps)
             ),
+            "seed": seeds(config, model_args),
+            "limit": (spec.get("config") or {}).get("limit"),
+            "n_planned": len(dataset.get("sample_ids") or ()) or None,
+            "n_task": dataset.get("samples"),
         },
         time=time_in(str(spec.get("created"))),
     )
@@ -150,12 +160,6 @@ def _metrics(scores: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _scorer(source: Source, scores: dict[str, Any], wanted: str | None) -> str:
-    if wanted and len(scores) > 1 and wanted not in scores:
-        raise source.error(f"no scorer is named {wanted!r}. It has {some(scores)}.")
-    return next(name for name in (wanted, "choice", *scores) if name in scores)  # type: ignore[return-value]
-
-
 def _void(sample: dict[str, Any], score: dict[str, Any] | None) -> str | None:
     """Why an answer does not count, by the log's own marks."""
     if sample.get("invalidation"):
@@ -163,71 +167,78 @@ def _void(sample: dict[str, Any], score: dict[str, Any] | None) -> str | None:
     if sample.get("model_fallbacks"):
         return "a fallback model answered"
     if score is None:
-        return "the sample failed or was not scored"
-    if math.isnan(graded.credit(score.get("value"))) or score.get("reason") == "excluded":
+        return FAILED if sample.get("error") else "the answer was not scored"
+    if math.isnan(number(score.get("value"))) or score.get("reason") == "excluded":
         return "the sample was excluded from scoring"
     return None
 
 
-def _answers(
-    source: Source, task: str, steps: list[dict[str, Any]], samples: Iterable[Any], context: Context
-) -> Iterator[graded.Graded]:
-    several_right = any(step.get("multiple_correct") for step in steps)
-    always_shuffled = any(step.get("shuffle") for step in steps)
-    scorer = ""
-    for sample in samples:
-        # The first logs had one scorer, and so one `score`.
-        scores = sample.get("scores") or (
-            {"choice": sample["score"]} if sample.get("score") else {}
-        )
-        if scores and scorer not in scores:
-            scorer = _scorer(source, scores, context.filter)
-        if reason := _void(sample, scores.get(scorer)):
-            context.account.leave_out(source.name, reason)
-            continue
-        score, (question, options) = scores[scorer], _content(sample)
-        # The solver's own shuffle shows one order and logs another, logprobs excepted.
-        shuffled = always_shuffled or str(score.get("explanation")).startswith(_SHUFFLED)
-        key = key_of(sample["target"], options) if options and not several_right else NO_KEY
-        name, about = sample["id"], sample.get("metadata")
-        text = (question, options or None, task, name, None, *group_reader(about)(about))
-        item = Item(task, str(name), key, len(options), not shuffled, *text)
-        metrics = _metrics({scorer: score} | (scores if key == NO_KEY else {}))
-        reply = ((sample.get("output") or {}).get("choices") or [{"text": ""}])[0]
-        answer, value, choice = score.get("answer"), score.get("value"), MISSING
-        if answer is None and value != "N" and _number(value) in (0, 1) and scorer != "choice":
-            choice = RIGHT if _number(value) else WRONG
-        as_shown = not shuffled and score.get("reason") != "zeroed"
-        yield graded.Graded(
-            item,
-            metrics,
-            str(answer or ""),
-            _text(text_of(reply), sample.get("attachments") or {}) if as_shown else "",
-            cut=as_shown and is_cut(reply),
-            choice=choice,
-            listed=reply.get("logprobs") if as_shown else None,
-        )
-    if not scorer:
-        raise Skip("no scored samples were logged")
+def _record(run: Run, sample: dict[str, Any], scorer: str, steps: list[dict[str, Any]]) -> Record:
+    scores, task = sample["scores"], str(run.benchmark)
+    score, (question, options) = scores[scorer], _content(sample)
+    # The solver's own shuffle shows one order and logs another, logprobs excepted.
+    shuffled = str(score.get("explanation")).startswith(_SHUFFLED)
+    shuffled = shuffled or any(step.get("shuffle") for step in steps)
+    several = any(step.get("multiple_correct") for step in steps)
+    key = key_of(sample["target"], options) if options and not several else NO_KEY
+    name, about = sample["id"], sample.get("metadata")
+    text = (question, options or None, task, name, None, *group_reader(about)(about))
+    item = Item(task, str(name), key, len(options), not shuffled, *text)
+    metrics = _metrics({scorer: score} | (scores if key == NO_KEY else {}))
+    answer, value = score.get("answer"), score.get("value")
+    if value in ("C", "P", "I", "N"):  # these say which way is better
+        run.metrics[scorer] = run.metrics.get(scorer, Metric())._replace(higher_is_better=True)
+    judged = key != NO_KEY and scorer != "choice" and value != "N"
+    judged = judged and (answer is None or scorer.startswith("model_graded"))
+    said = "" if value == "N" else None if judged or key == NO_KEY else str(answer or "")
+    replies = (sample.get("output") or {}).get("choices")
+    if not replies or shuffled or score.get("reason") == "zeroed":
+        return Record(item, metrics, said, judged=judged)
+    reply = _text(text_of(replies[0]), sample.get("attachments") or {})
+    more = {"listed": replies[0].get("logprobs"), "cut": is_cut(replies[0]), "judged": judged}
+    return Record(item, metrics, said, reply, **more)
 
 
-def _records(
+def _sheets(
     source: Source, header: dict[str, Any], samples: Iterable[Any], context: Context
-) -> Iterator[Record]:
+) -> Iterator[Sheet]:
     header = {**header, "plan": header.get("plan") or {}}
-    run, results = _describe(source, header), header.get("results") or {}
-    run.stated = (None, results.get("completed_samples"))
-    totals = {
-        entry.get("name"): (means.get("accuracy") or means.get("mean") or {}).get("value")
-        for entry in results.get("scores") or ()
-        if entry.get("reducer") in (None, "mean") and (means := entry.get("metrics"))
-    }
-    declared = results.get("headline") or {}
-    headline = [] if context.filter else [declared.get("score"), declared.get("scorer")]
-    answers = _answers(source, str(run.benchmark), _steps(header), samples, context)
-    scorers = [scorer.get("name") for scorer in header["eval"].get("scorers") or ()]
-    headline += [context.filter, *scorers, *totals]
-    yield from graded.records(run, answers, context, headline, totals)
+    run, results, steps = _describe(source, header), header.get("results") or {}, _steps(header)
+    run.size, declared = results.get("total_samples"), results.get("headline") or {}
+    wanted = context.wanted("filter", run)
+    names = [wanted] if wanted else [declared.get("score"), declared.get("scorer")]
+    names += [scorer.get("name") for scorer in header["eval"].get("scorers") or ()]
+    run.metrics = dict.fromkeys(filter(None, names), Metric())
+    for entry in results.get("scores") or ():
+        if entry.get("reducer") in (None, "mean") and (means := entry.get("metrics")):
+            total = (means.get("accuracy") or means.get("mean") or {}).get("value")
+            run.metrics[entry.get("name")] = Metric(total)
+    records, scorer, verdicts = [], "", defaultdict(dict)
+    for sample in samples:
+        first = {"choice": sample["score"]} if sample.get("score") else {}  # early logs had one
+        sample["scores"] = scores = sample.get("scores") or first
+        order = (wanted, "choice", declared.get("scorer"), *scores)
+        scorer = scorer or next((str(name) for name in order if name in scores), "")
+        if reason := _void(sample, scores.get(scorer)):
+            context.account.leave_out(run, reason)
+            continue
+        for name, score in scores.items():
+            verdicts[name][len(records)] = _number(score.get("value"))
+        records.append(_record(run, sample, scorer, steps))
+    source.place = None
+    binary = {n: v for n, v in verdicts.items() if all(x in (0, 1) for x in v.values())}
+    if len(verdicts) > 1 and not context.wanted("metric", run):
+        rivals = verdicts if wanted or scorer not in binary else binary
+        run.protocol["filter"] = choose_filter(run, rivals, scorer, context)
     if (status := header.get("status", "started")) != "success":
         text = f"These runs did not finish (status {status!r}); read as far as they go"
         context.account.warn(text, source.name)
+        context.account.gap("truncated", run, f"The run did not finish: its status is {status!r}.")
+    yield from grade(run, records, context)
+
+
+def _is_log(row: dict[str, Any]) -> bool:
+    return isinstance(row.get("eval"), dict) and {"task", "model"} <= row["eval"].keys()
+
+
+FORMAT, ZIPPED = (Format("Inspect", _is_log, read) for read in (read_json, read_eval))

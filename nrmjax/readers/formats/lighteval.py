@@ -7,22 +7,23 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from nrmjax.files import jsonio
 from nrmjax.files.parquet import open_parquet
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import group_reader, without_options
-from nrmjax.readers.formats.provenance import STAMP, measured, settings, time_in
+from nrmjax.readers.formats.grading import Format, grade
+from nrmjax.readers.formats.provenance import STAMP, measured, seeds, settings, time_in
 from nrmjax.readers.record import (
     GENERATED,
     LETTER_SCORES,
     NO_KEY,
     TEXT_SCORES,
     Item,
+    Metric,
     Record,
     Run,
 )
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 
 _COLUMNS = (
@@ -105,8 +106,8 @@ def _bare(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name)
 
 
-def _describe(source: Source) -> tuple[Run, dict[str, Any]]:
-    """The run, from `details/<model>/<time>/details_<task>_<time>.parquet`, and its metrics."""
+def _describe(source: Source, context: Context) -> Run:
+    """The run, from `details/<model>/<time>/details_<task>_<time>.parquet`."""
     stem = source.path.name.removesuffix(".parquet").removeprefix("details_")
     stamp = STAMP.search(stem)
     full = stem[: stamp.start()].rstrip("_") if stamp else stem
@@ -120,7 +121,7 @@ def _describe(source: Source) -> tuple[Run, dict[str, Any]]:
     paired = [
         s for name, s in beside.items() if name.startswith("results") and time_in(name) == time
     ]
-    results = jsonio.load(paired[0]) if paired else {}
+    results = context.totals(next(iter(paired), None))
     # Windows and some repositories put other characters in place of "|" and ":".
     full = next((task for task in results.get("results") or () if _bare(task) == _bare(full)), full)
     parts = full.split("|") if "|" in full else full.rsplit("__", bool(re.search(r"__\d+$", full)))
@@ -148,9 +149,19 @@ def _describe(source: Source) -> tuple[Run, dict[str, Any]]:
     if "generation_parameters" in general:
         run.identity["lighteval's decoding"] = settings(general["generation_parameters"])
     tasks = results.get("config_tasks") or {}
-    size = (tasks.get(full) or tasks.get("|".join(parts)) or {}).get("effective_num_docs")
-    run.stated = (None, size if isinstance(size, int) and size > 0 else None)
-    return run, (results.get("results") or {}).get(full) or {}
+    own, directions = tasks.get(full) or tasks.get("|".join(parts)) or {}, {}
+    for metric in own.get("metrics") or own.get("metric") or ():
+        if isinstance(higher := isinstance(metric, dict) and metric.get("higher_is_better"), dict):
+            directions |= higher
+        elif isinstance(metric, dict):
+            directions[str(metric.get("metric_name"))] = higher
+    totals = (results.get("results") or {}).get(full) or {}
+    for metric in (name for name in (*directions, *totals) if not name.endswith("_stderr")):
+        run.metrics[metric] = Metric(totals.get(metric), directions.get(metric))
+    run.size = size if isinstance(size := own.get("effective_num_docs"), int) and size > 0 else None
+    run.protocol["seed"] = seeds(config, (config or general).get("generation_parameters"))
+    run.protocol |= {"limit": general.get("max_samples"), "n_planned": run.size}
+    return run
 
 
 def _scores(row: _Row, unit: str | None) -> list[float]:
@@ -197,8 +208,8 @@ def _rows(source: Source) -> Iterator[_Row]:
             yield _row(raw)
 
 
-def read_details(source: Source, context: Context) -> Iterator[Record]:
-    run, totals = _describe(source)
+def read_details(source: Source, context: Context) -> Iterator[Sheet]:
+    run = _describe(source, context)
     task, rows = str(run.benchmark), list(_rows(source))
     source.place = None
 
@@ -219,7 +230,7 @@ def read_details(source: Source, context: Context) -> Iterator[Record]:
     run.protocol["scoring"] = style if likelihoods else GENERATED
     run.protocol["reading"] = None if not likelihoods else "normalized" if unit else "raw"
 
-    def answers() -> Iterator[graded.Graded]:
+    def answers() -> Iterator[Record]:
         for number, row in enumerate(rows):
             question, options = without_options(row.prompt)
             n, key = size(row), row.key if keyed else NO_KEY
@@ -232,13 +243,29 @@ def read_details(source: Source, context: Context) -> Iterator[Record]:
             text = (question, options, task, name, None, *row.groups)
             item = Item(task, name, key, n, positional, *text)
             if not 0 <= key < n > 1:
-                yield graded.Graded(item, row.metrics)
+                yield Record(item, row.metrics, None, None if likelihoods else max(row.replies))
             elif likelihoods:  # other metrics belong to other readings of the scores
                 own = {metric: row.metrics.get(metric)} if metric else {}
-                yield graded.Graded(item, own, scores=_scores(row, unit))
+                yield Record(item, own, scores=_scores(row, unit))
             else:
                 metrics = row.metrics if len(row.replies) == 1 else {}
-                yield from (graded.Graded(item, metrics, row.extracted, r) for r in row.replies)
+                yield from (Record(item, metrics, row.extracted, r) for r in row.replies)
 
-    declared = [metric] if likelihoods else []
-    return graded.records(run, answers(), context, declared, totals)
+    if likelihoods and keyed:
+        run.metrics = {metric: run.metrics.get(metric, Metric())} if metric else {}
+    return grade(run, answers(), context)
+
+
+def _promised(source: Source, results: dict[str, Any]) -> Iterator[Run]:
+    model = str(results["config_general"].get("model_name") or "")
+    yield Run(model, None, "lighteval", source.name, str(source.path))
+
+
+FORMAT = Format(
+    "lighteval",
+    lambda row: False,
+    read_details,
+    lambda row: isinstance(row.get("config_general"), dict),
+    "the details that --save-details writes",
+    _promised,
+)

@@ -1,11 +1,15 @@
 """Option scores from the top-k list at the token where a reply gives its answer."""
 
 import math
+import re
 from typing import Any
 
 from nrmjax.readers.sheet import UNREPORTED
 from nrmjax.replies import completions, labels
 from nrmjax.replies.answers import in_reply
+
+# vLLM lists the token that ends the turn, which is no part of the reply.
+_END = re.compile(r"\s*(?:<[|｜][^<>]*[|｜]>|</s>|<eos>|<end_of_turn>|<turn\|>|\[EOS\]|)")
 
 
 def option_scores(
@@ -18,6 +22,8 @@ def option_scores(
     """
     nothing: tuple[list[float], float] = ([], math.nan)
     tokens, at = completions.tokens_of(logprobs), 0
+    while len(tokens) > 1 and _END.fullmatch(tokens[-1][0]):
+        tokens.pop()
     if len(tokens) != 1:
         reply = "".join(completions.spaced(text) for text, _ in tokens)
         found = in_reply(reply, numbers=base is not None)

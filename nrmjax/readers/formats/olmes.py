@@ -8,19 +8,20 @@ from typing import Any
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
 from nrmjax.readers.formats.documents import item_of_prompt, without_options
-from nrmjax.readers.formats.provenance import settings, time_in
+from nrmjax.readers.formats.grading import Format, grade
+from nrmjax.readers.formats.provenance import seeds, settings, time_in
 from nrmjax.readers.record import (
     GENERATED,
     LETTER_SCORES,
     NO_KEY,
     TEXT_SCORES,
-    Format,
     Item,
+    Metric,
     Record,
     Run,
 )
+from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 
 Fields = dict[str, Any]
@@ -42,14 +43,14 @@ def _describe(source: Source, stem: str, summary: Fields) -> Run:
         name += f"@{model['revision']}"
     task = summary.get("task_name") or re.sub(r"\Atask-\d+-", "", stem)
     run = Run(name, task, "OLMES", source.name, str(source.path), not model.get("model"))
-    run.time, run.stated = (
-        time_in(str(summary.get("current_date"))),
-        (None, summary.get("num_instances")),
-    )
+    run.time, run.size = time_in(str(summary.get("current_date"))), summary.get("num_instances")
     run.protocol = {
         "shots": config.get("num_shots"),
         "task_version": config.get("version"),
         "chat_template": config.get("use_chat_format"),
+        "split": config.get("split"),
+        "limit": config.get("limit"),
+        "seed": seeds({"fewshot_seed": config.get("fewshot_seed")}, model),
     }
     if summary:
         run.identity = {"OLMES's model": settings(model, "model", "revision")}
@@ -67,15 +68,12 @@ def _requests(file: Source | None) -> dict[int, tuple[str, dict[int, str]]]:
     return found
 
 
-def read_predictions(source: Source, context: Context) -> Iterator[Record]:
+def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
     stem, siblings = source.path.name.removesuffix("-predictions.jsonl"), source.siblings()
-    summary = jsonio.load(file) if (file := siblings.get(f"{stem}-metrics.json")) else {}
-    run, requests = (
-        _describe(source, stem, summary),
-        _requests(siblings.get(f"{stem}-requests.jsonl")),
-    )
+    summary = context.totals(siblings.get(f"{stem}-metrics.json"))
+    run = _describe(source, stem, summary)
+    requests = _requests(siblings.get(f"{stem}-requests.jsonl"))
     task, rows = str(run.benchmark), list(jsonio.records(source))
-    source.place = None
     # A subsample renumbers its items, so their own ids are better where they are distinct.
     field = "native_id" if len({str(row["native_id"]) for row in rows}) == len(rows) else "doc_id"
     metric = str((summary.get("task_config") or {}).get("primary_metric"))
@@ -90,13 +88,13 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
     else:
         run.protocol["scoring"], lettered = GENERATED, True
 
-    def answer(row: Fields) -> graded.Graded:
+    def answer(row: Fields) -> Record:
         name, label, outputs = row[field], row.get("label"), row["model_output"]
         query, endings = requests.get(row["doc_id"], ("", {}))
         if not ranked:
             item = item_of_prompt(task, name, query, label, context.n_options)
-            found, reply = outputs[0].get("model_answer"), outputs[0].get("continuation") or ""
-            return graded.Graded(item, row["metrics"], None if found is None else str(found), reply)
+            found, reply = outputs[0].get("model_answer"), outputs[0].get("continuation")
+            return Record(item, row["metrics"], None if found is None else str(found), reply)
         question, options = without_options(re.sub(r"\s*Answer:\Z", "", query))
         if not lettered:
             question = re.sub(r"\AQuestion:\s*|\s*Answer:\Z", "", query)
@@ -109,9 +107,10 @@ def read_predictions(source: Source, context: Context) -> Iterator[Record]:
             task, str(name), key, len(outputs), lettered, question or None, options, task, name
         )
         scores = [float(_READINGS[metric][1](output)) for output in outputs]
-        return graded.Graded(item, {metric: row["metrics"].get(metric)}, scores=scores)
+        return Record(item, {metric: row["metrics"].get(metric)}, scores=scores)
 
-    return graded.records(run, map(answer, rows), context, [metric], summary.get("metrics"))
+    run.metrics = {metric: Metric((summary.get("metrics") or {}).get(metric))}
+    return grade(run, map(answer, rows), context)
 
 
 FORMAT = Format(
@@ -124,4 +123,7 @@ FORMAT = Format(
         or "all_primary_scores" in row
     ),
     "*-predictions.jsonl",
+    lambda source, row: (
+        [_describe(source, "", row)] if source.path.match("task-*-metrics.json") else []
+    ),
 )

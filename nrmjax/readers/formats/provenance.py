@@ -1,6 +1,7 @@
 """When a run was made, and with which of the settings that could change its answers."""
 
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,8 +22,10 @@ _HARMLESS = re.compile(
     | enable_prefix_caching | (output|log)_(dir|path) | verbose | disable_log_.* | metadata
     | (.*_)?seed | n | num_choices | (top_|prompt_)?log_?probs  # more samples of the same LLM
     | trust_remote_code | verify_certificate | ca_cert_path
-    | (hf_|auth_|use_auth_|access_|api_)?token | .*(api_?key|secret|password|headers?).*  # private
     """
+)
+_PRIVATE = re.compile(
+    r"(?i)(hf_|(use_)?auth_|access_|api_)?token|.*(api_?key|secret|password|header).*"
 )
 _UNSET = ("", "None", "auto", "main", "[]")
 _OFF_UNLESS_SET = ("load_in_", "autogptq", "gptqmodel", "truncat")
@@ -36,6 +39,12 @@ def time_in(text: str) -> str:
     return re.sub(r"\D", "", found[0]) if found else ""
 
 
+def time_of(seconds: Any) -> str:
+    """The same for seconds since 1970."""
+    known = re.fullmatch(r"\d{1,10}(\.\d+)?", str(seconds))
+    return time.strftime("%Y%m%d%H%M%S", time.gmtime(float(seconds))) if known else ""
+
+
 def arguments(given: Any) -> dict[str, Any]:
     """Settings that a harness logs as a mapping, or as its command line's `a=1,b=2`."""
     if isinstance(given, dict):
@@ -44,10 +53,16 @@ def arguments(given: Any) -> dict[str, Any]:
     return {name.strip(): value.strip() for name, _, value in pairs if value}
 
 
+def public(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings without any that may be secret."""
+    shown = {name: value for name, value in given.items() if not _PRIVATE.fullmatch(str(name))}
+    return {name: public(v) if isinstance(v, dict) else v for name, v in shown.items()}
+
+
 def settings(given: Mapping[str, Any] | None, *named: str) -> dict[str, str]:
     """Those that could change an answer, flat and fit to show, less the ones `named`."""
     found: dict[str, str] = {}
-    for name, value in (given or {}).items():
+    for name, value in public(given or {}).items():
         if name in named or _HARMLESS.fullmatch(str(name).lower()):
             continue
         if isinstance(value, dict):
@@ -60,6 +75,13 @@ def settings(given: Mapping[str, Any] | None, *named: str) -> dict[str, str]:
         text = _CREDENTIALS.sub("", text) if text.startswith("http") else text
         found[name] = text if len(text) <= _LONGEST and text.isprintable() else digest([text])[:8]
     return found
+
+
+def seeds(*groups: Mapping[str, Any] | None) -> str | None:
+    """The seeds among a run's settings, as text."""
+    given = {str(name): value for group in groups for name, value in (group or {}).items()}
+    names = sorted(n for n in given if re.fullmatch(r"(.*_)?seed", n) and given[n] is not None)
+    return ",".join(f"{name}={given[name]}" for name in names) or None
 
 
 def fingerprint(*templates: Any) -> str:

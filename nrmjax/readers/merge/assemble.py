@@ -55,13 +55,27 @@ def _option_counts(
     return n_options
 
 
+def _name_splits(sheets: Sequence[Sheet], context: Context) -> None:
+    """Ids start again in each split of a data set, so a task run on two is two benchmarks."""
+    splits = defaultdict(set)
+    for run in (sheet.run for sheet in sheets):
+        splits[run.benchmark].add(run.protocol.get("split"))
+    items = list(context.items)
+    for sheet, run, task in [(sheet, sheet.run, sheet.run.benchmark) for sheet in sheets]:
+        if len(splits[task] - {None}) > 1 and run.protocol.get("split"):
+            run.benchmark = f"{task}/{run.protocol['split']}"
+            moved = (items[v]._replace(benchmark=run.benchmark) for v in sheet.item.tolist())
+            sheet.item = context.numbers(moved)
+
+
 def assemble(
     sheets: Sequence[Sheet], context: Context, *, rename: Mapping[str, str], keep_shared: bool
 ) -> Responses:
     account = context.account
+    _name_splits(sheets, context)
     versions = list(context.items)
     protocol.check_metric(sheets, context.metric)
-    protocol.check_accuracy(sheets, versions, account)
+    protocol.report_unlikely(sheets, account)
     context.items.clear()
     alignment = align(versions, sheets, account)
     del versions
@@ -113,7 +127,7 @@ def assemble(
         positional=positional,
         scored=key == NO_KEY,
         item_info={k: v for k, v in info.items() if v.count(None) < len(v)},
-        runs=runs,
+        runs=list({repr(run): run for run in runs}.values()),
         gaps=account.described_gaps(),
         copy=False,
         **arrays,

@@ -1,6 +1,7 @@
 """One LLM's sheets become its row: options put in order, repeats settled."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -11,7 +12,7 @@ from nrmjax.readers.account import count
 from nrmjax.readers.context import Context
 from nrmjax.readers.merge import protocol
 from nrmjax.readers.merge.align import Alignment
-from nrmjax.readers.record import NO_KEY, RIGHT
+from nrmjax.readers.record import RIGHT, Run
 from nrmjax.readers.sheet import Answers, Sheet
 
 
@@ -51,7 +52,7 @@ class Combiner:
         self._places = np.tile(np.arange(self.width), (len(alignment.moves), 1))
         for row, move in zip(self._places, alignment.moves.values(), strict=True):
             row[: len(move)] = move
-        self.shared = self.pooled = self.tied = self.lost = 0
+        self.shared = self.pooled = 0
         self._overlaps: dict[str, None] = {}
 
     def _in_order(self, answers: Answers, versions: np.ndarray, columns: np.ndarray) -> None:
@@ -66,9 +67,6 @@ class Combiner:
             for values in (answers.probs, answers.unreported):
                 if values is not None:
                     values[rows[:, None], places] = values[rows]
-        key = self._key[columns]
-        choice[(choice == WRONG) & (key == NO_KEY)] = 1
-        choice[choice == RIGHT] = np.maximum(key, 0)[choice == RIGHT]
         if answers.partial is not None:  # 0 and 1 are in the choices already
             answers.partial[answers.partial % 1 == 0] = np.nan
 
@@ -87,159 +85,165 @@ class Combiner:
         columns = self._alignment.column[versions]
         self._in_order(answers, versions, columns)
         if len(columns) and np.bincount(columns).max() > 1:
-            kept = self._winners(sheets, answers.choice, columns, versions, origin)
+            kept = self._winners(sheets, answers, columns, versions, origin)
             answers, columns, origin = answers.take(kept), columns[kept], origin[kept]
         used = np.split(columns, np.searchsorted(origin, np.arange(1, len(sheets))))
         if len(columns) and (times := np.bincount(columns)).max() > 1:
             for s in np.unique(origin[times[columns] > 1]):
-                if not sheets[s].run.sampled and self._context.repeats != "pool":
-                    self._unexpected(sheets[s], used[s][times[used[s]] > 1])
+                own = np.bincount(used[s])
+                if not sheets[s].run.sampled and own.max() > 1:
+                    self._unexpected(sheets[s].run, int(own.argmax()))
             columns, answers = self._pool(answers, columns)
+        right = answers.choice == RIGHT
+        answers.choice[right] = np.maximum(self._key[columns[right]], 0)
         return columns, answers, used
 
-    def _unexpected(self, sheet: Sheet, columns: np.ndarray) -> None:
-        item = self._alignment.items[columns[0]]
+    def _unexpected(self, run: Run, column: int) -> None:
+        name = self._alignment.items[column].id
+        again = f"{run.model!r} answers item {name!r} more than once"
         if self._context.repeats == "error":
-            raise InputError(
-                f"{sheet.run.source}: {sheet.run.model!r} answers item {item.id!r} more than once. "
-                "Remove the repeats, or give --repeats pool."
+            raise InputError(f"{run.source}: {again}. Remove the repeats, or give --repeats pool.")
+        self._account.gap("merged", run, f"{again} in one file, and the answers are pooled.")
+        if self._context.repeats != "pool":
+            self._account.warn(
+                "An LLM answers an item more than once in one file, which is read as repeated "
+                "sampling. If these are different items or runs, give them different names",
+                f"{run.source} ({run.model}, item {name})",
             )
-        self._account.warn(
-            "An LLM answers an item more than once in one file, which is read as repeated "
-            "sampling. If these are different items or runs, give them different names",
-            f"{sheet.run.source} ({sheet.run.model}, item {item.id})",
-        )
+
+    def _ranks(self, runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's place, shared with its other seeds; and that shared with all its pool."""
+        families = list(map(protocol.family, runs))
+        draws = list(zip(families, (run.protocol.get("seed") for run in runs), strict=True))
+        seeds = [
+            families.index(draw[0]) if draws.index(draw) == s else s for s, draw in enumerate(draws)
+        ]
+        signatures = list(map(protocol.signature, runs))
+        pooled = map(signatures.index, signatures) if self._context.repeats == "pool" else seeds
+        return np.array(seeds), np.array(list(pooled))
 
     def _winners(
         self,
         sheets: Sequence[Sheet],
-        choice: np.ndarray,
+        answers: Answers,
         columns: np.ndarray,
         versions: np.ndarray,
         origin: np.ndarray,
     ) -> Bool[np.ndarray, " rows"]:
-        signatures = [protocol.signature(sheet.run) for sheet in sheets]
-        alike = np.array([signatures.index(signature) for signature in signatures])
-        renamed = self._alignment.renamed[versions]
-        rank = renamed * len(sheets) + (
-            alike[origin] if self._context.repeats == "pool" else origin
-        )
+        runs = [sheet.run for sheet in sheets]
+        renamed, (seeds, pooled) = self._alignment.renamed[versions], self._ranks(runs)
+        rank = renamed * len(runs) + pooled[origin]
         order = np.lexsort((rank, columns))[::-1]
         best = np.empty(len(self._key), np.int64)
         best[columns[order]] = order
         winner = best[columns]
         kept = rank == rank[winner]
-        elsewhere = renamed != renamed[winner]
-        tools = np.unique([sheet.run.tool for sheet in sheets], return_inverse=True)[1]
-        shared = ~kept & elsewhere & (tools[origin] == tools[origin[winner]])
+        tools = np.unique([run.tool for run in runs], return_inverse=True)[1]
+        shared = (renamed != renamed[winner]) & (tools[origin] == tools[origin[winner]])
         self.shared += int(shared.sum())
-        for pair in np.unique((origin * len(sheets) + origin[winner])[shared]):
-            old, new = (sheets[s].run.benchmark for s in divmod(pair, len(sheets)))
-            if old and new:
-                self._overlaps[f"{old} (in {new})"] = None
-        dropped = np.flatnonzero(~kept & ~shared)
-        pairs = origin[dropped] * len(sheets) + origin[winner[dropped]]
-        for pair in np.unique(pairs):
-            rows = dropped[pairs == pair]
-            old, new = (sheets[s].run for s in divmod(pair, len(sheets)))
-            differ = int((choice[rows] != choice[winner[rows]]).sum())
-            if self._context.repeats == "error":
-                raise InputError(
-                    f"{old.source}: {old.model!r} answers the same items in {new.source}. Leave "
-                    "one out, name them apart with --rename, or give --repeats latest or pool."
-                )
-            case = f"{new.source} over {old.source} ({new.model}"
-            if old.protocol and new.protocol and protocol.signature(old) != protocol.signature(new):
-                text = "An LLM took a test under two protocols. The commoner one, else the later,"
-                self._account.warn(f"{text} counts; --rename keeps both", f"{case})")
-            elif differ:
-                text = "An LLM answered items again. The later run counts (see --repeats)"
-                self._account.warn(
-                    text, f"{case}; {differ:,} of {count(len(rows), 'answer')} differ)"
-                )
-            else:
-                self._account.note(
-                    "Repeated runs with the same choices; the later counts", f"{case})"
-                )
+        pairs = origin * len(runs) + origin[winner]
+        for pair in np.unique(pairs[origin != origin[winner]]).tolist():
+            rows, (old, new) = np.flatnonzero(pairs == pair), divmod(pair, len(runs))
+            if shared[rows].all():
+                if runs[old].benchmark and runs[new].benchmark:
+                    self._overlaps[f"{runs[old].benchmark} (in {runs[new].benchmark})"] = None
+            elif not kept[rows].all():
+                mine, theirs = (answers.take(k).arrays() for k in (rows, winner[rows]))
+                same = all(np.array_equal(mine[k], theirs[k], equal_nan=True) for k in mine)
+                differ = int((mine["choice"] != theirs["choice"]).sum())
+                filled = int(kept[origin == old].sum())
+                self._superseded(runs[old], runs[new], len(rows), None if same else differ, filled)
+            elif seeds[old] != seeds[new]:
+                detail = f"Its answers are pooled with those in {runs[new].source}."
+                self._account.gap("merged", runs[old], detail)
         return kept
 
+    def _superseded(self, old: Run, new: Run, lost: int, differ: int | None, filled: int) -> None:
+        """`old` lost answers to `new`, and `filled` others in. `differ` is None for a mere copy."""
+        if self._context.repeats == "error":
+            raise InputError(
+                f"{old.source}: {old.model!r} answers the same items in {new.source}. Leave "
+                "one out, name them apart with --rename, or give --repeats latest or pool."
+            )
+        if filled or differ is not None:
+            detail = f"{count(lost, 'answer')} gave way to those in {new.source}"
+            more = f", and {filled:,} fill in for those that it lacks." if filled else "."
+            self._account.gap("superseded", old, detail + more)
+        case = f"{new.source} over {old.source} ({new.model}"
+        if old.protocol and new.protocol and protocol.signature(old) != protocol.signature(new):
+            text = "An LLM took a test under two protocols. The commoner one, else the later,"
+            self._account.warn(f"{text} counts; --rename keeps both", f"{case})")
+        elif differ:
+            text = "An LLM answered items again. The later run counts (see --repeats)"
+            self._account.warn(text, f"{case}; {differ:,} of {count(lost, 'answer')} differ)")
+        else:
+            self._account.note("Repeated runs with the same choices; the later counts", f"{case})")
+
     def _pool(self, answers: Answers, columns: np.ndarray) -> tuple[np.ndarray, Answers]:
-        """Choices become frequencies; vectors and scores, their mean. Unparsed ones drop out."""
+        """Repeats earn their mean credit. Choices become frequencies, and vectors their mean."""
         cells, first, cell = np.unique(columns, return_index=True, return_inverse=True)
-        times = np.bincount(cell)
-        choice, vectors = answers.choice, answers.probs
-        has_vector = np.zeros(len(choice), bool) if vectors is None else ~np.isnan(vectors[:, 0])
-        drawn = np.zeros(len(choice)) if answers.n_samples is None else answers.n_samples
-        exact = has_vector & (drawn == 0)
-        any_exact = np.bincount(cell, exact) > 0
-        weight = np.where(any_exact[cell], exact, np.where(has_vector, drawn, choice >= 0)) * 1.0
-        shares = np.eye(self.width)[np.maximum(choice, 0)]
-        if vectors is not None:
-            shares[has_vector] = vectors[has_vector]
-        total = np.bincount(cell, weight)
-        sums = np.column_stack([np.bincount(cell, column * weight) for column in shares.T])
-        # "Wrong, option unknown" has no place in a frequency: such a cell keeps its first answer.
-        vague = np.bincount(cell, choice == WRONG) > 0
-        pooled = (times > 1) & (total > 0) & ~vague
-        if (vague & (times > 1)).any():
-            self._account.warn("Of repeated right-or-wrong answers to one item, the first counts")
+        fields = {"probs": np.float32, "letter_mass": np.float32, "partial": np.float32}
+        for name, dtype in (fields | {"n_samples": np.int16}).items():
+            like = np.empty((0, 0) if name == "probs" else 0, dtype)
+            if getattr(answers, name) is None:
+                setattr(answers, name, blank(name, like, (len(cell),), self.width))
+        given: Any = answers
+        choice, key, drawn = given.choice, np.maximum(self._key[columns], 0), given.n_samples
+        has_vector = ~np.isnan(given.probs[:, 0])
+        exact, usable = has_vector & (drawn == 0), np.nan_to_num(given.letter_mass, nan=1)
+        # A row may be a pool already. With frequencies, `n_samples` counts only the parsed.
+        parsed = np.where(drawn, drawn * np.where(has_vector, 1, usable), choice != UNPARSED)
+        asked = np.where(drawn, parsed / np.maximum(usable, 1e-9), 1)
+        shares = np.where(
+            has_vector[:, None], given.probs, np.eye(self.width)[np.maximum(choice, 0)]
+        )
+        right = (choice == key) | (choice == RIGHT)
+        credit = np.where(has_vector & ~exact, shares[np.arange(len(cell)), key], right)
+        credit = np.where(np.isnan(given.partial), credit, given.partial)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.bincount(cell, values)
+
+        def mean(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            known = total(weight * ~np.isnan(values))
+            return total(weight * np.nan_to_num(values)) / np.where(known, known, np.nan)
+
+        pooled = (np.bincount(cell) > 1) & (total(parsed) > 0)
         self.pooled += int(pooled.sum())
-        lost = np.bincount(cell, pooled[cell] & (choice == UNPARSED) & ~has_vector)
-        self.lost += int(lost.sum())
-        if (lost * ~any_exact).any():  # the letters' mass is the share of samples that named one
-            parsed, rows = (total / np.maximum(total + lost, 1))[cell], (pooled & ~any_exact)[cell]
-            mass = parsed * np.nan if answers.letter_mass is None else answers.letter_mass
-            mass[rows] = (np.nan_to_num(mass, nan=1) * parsed)[rows]
-            answers.letter_mass = mass.astype(np.float32)
-        result = answers.take(first)
-        if (scored := pooled & (self._key[cells] == NO_KEY)).any():
-            credit = shares[:, 0]
-            if answers.partial is not None:
-                credit = np.where(np.isnan(answers.partial), credit, answers.partial)
-            if result.partial is None:
-                result.partial = np.full(len(cells), np.nan, np.float32)
-            result.partial[scored] = np.bincount(cell, credit * weight)[scored] / total[scored]
-            pooled &= ~scored
-        if not pooled.any():
-            return cells, result
-        if result.probs is None:
-            result.probs = np.full((len(cells), self.width), np.nan, np.float32)
-        if result.n_samples is None:
-            result.n_samples = np.zeros(len(cells), np.int16)
-        result.probs[pooled] = sums[pooled] / total[pooled, None]
-        result.choice[pooled] = sums[pooled].argmax(1)
-        result.n_samples[pooled] = np.where(any_exact, 0, np.minimum(total, 32767))[pooled]
-        for name in ("letter_mass", "bound"):
-            if (values := getattr(answers, name)) is not None:
-                known = np.bincount(cell, weight * ~np.isnan(values))
-                mean = np.bincount(cell, weight * np.nan_to_num(values)) / np.where(
-                    known, known, np.nan
-                )
-                getattr(result, name)[pooled] = mean[pooled]
-        if answers.unreported is not None and result.unreported is not None:
-            ever = np.column_stack([np.bincount(cell, k * weight) for k in answers.unreported.T])
-            result.unreported[pooled] = ((ever > 0) & (sums == 0))[pooled]
-            if result.bound is not None:
-                result.bound[~result.unreported.any(1)] = np.nan
-        self.tied += int((pooled & ((sums == sums.max(1, keepdims=True)).sum(1) > 1)).sum())
+        vectors = pooled & (total(exact) > 0)
+        unnamed = (choice == RIGHT) | (choice == WRONG) | (~np.isnan(given.partial) & ~has_vector)
+        marks = pooled & ~vectors & (total(unnamed) > 0)
+        frequencies = pooled & ~vectors & ~marks
+        weight = np.where(vectors[cell], exact, parsed)
+        probs = np.column_stack([mean(column, weight) for column in shares.T])
+        credit, share = mean(credit, parsed), total(parsed) / total(asked)
+
+        result: Any = answers.take(first)
+        result.probs[pooled] = np.where(marks[:, None], np.nan, probs)[pooled]
+        marked = np.where(credit >= 0.5, RIGHT, WRONG)
+        result.choice[pooled] = np.where(marks, marked, probs.argmax(1))[pooled]
+        result.partial[pooled] = np.where(frequencies | (credit % 1 == 0), np.nan, credit)[pooled]
+        n_samples = np.select([frequencies, marks], [total(parsed), total(asked)])
+        result.n_samples[pooled] = np.minimum(n_samples.round(), 32767)[pooled]
+        share = np.where(share < 1 - 1e-6, share, np.nan)
+        result.letter_mass[pooled] = np.where(vectors, mean(given.letter_mass, weight), share)[
+            pooled
+        ]
+        if given.unreported is not None:
+            ever = np.column_stack([total(k * weight) for k in given.unreported.T])
+            result.unreported[pooled] = ((ever > 0) & (probs == 0))[pooled]
+        if given.unreported is not None and given.bound is not None:
+            result.bound[pooled] = mean(given.bound, weight)[pooled]
+            result.bound[~result.unreported.any(1)] = np.nan
+        for name in fields:
+            if np.isnan(getattr(result, name)).all():
+                setattr(result, name, None)
+        result.n_samples = result.n_samples if result.n_samples.any() else None
         return cells, result
 
     def report(self) -> None:
-        account = self._account
         if self.shared:
-            account.note(
-                f"Removed {count(self.shared, 'answer')} to items that another benchmark has",
-                *self._overlaps,
-            )
+            text = f"Removed {count(self.shared, 'answer')} to items that another benchmark has"
+            self._account.note(text, *self._overlaps)
         if self.pooled:
-            account.note(f"Repeated answers were pooled in {count(self.pooled, 'cell')}")
-        if self.tied:
-            account.warn(
-                f"Repeated answers tie in {count(self.tied, 'cell')}. The fit uses the "
-                "frequencies, but its accuracy takes the first tied option."
-            )
-        if self.lost:
-            account.warn(
-                f"Left out of the frequencies: {count(self.lost, 'unparsed sample')}. `check` "
-                "counts them as wrong, unless with --unparsed omit."
-            )
+            self._account.note(f"Repeated answers were pooled in {count(self.pooled, 'cell')}")

@@ -155,7 +155,7 @@ def name_llms(
         elif run.guessed:
             account.note("Named after a file or folder (see --rename)", repr(run.model))
     read = {sheet.run: None for sheet in sheets}
-    for run in {run for _, run, _ in account.gaps} - read.keys():
+    for run in {run for _, run, _ in account.gaps()} - read.keys():
         unused -= _name_unread(run, read, rename, places)
     if unused:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Whether runs are comparable, and whether we read them as their tools did."""
+"""How runs were made, and whether they are comparable."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from nrmjax.errors import InputError, some
-from nrmjax.readers.account import Account, count, listing
-from nrmjax.readers.record import Item, Run
+from nrmjax.readers.account import Account, listing
+from nrmjax.readers.record import Run
 from nrmjax.readers.sheet import Sheet
 
 FIELDS = (
     *("shots", "chat_template", "fewshot_as_multiturn", "system_instruction", "task_version"),
-    *("scoring", "reading", "cot", "filter", "metric"),
+    *("scoring", "reading", "cot", "filter", "metric", "range"),
 )
 
 
 def signature(run: Run) -> tuple[str, ...]:
     return tuple(map(str, map(run.protocol.get, FIELDS)))
+
+
+def family(run: Run) -> str:
+    """The same for runs that differ in nothing but their seeds and times."""
+    made = (run.tool, run.benchmark, signature(run), run.protocol.get("prompt"))
+    return repr((made, run.identity, run.task_settings))
 
 
 def popularity(sheets: Sequence[Sheet]) -> dict[Run, int]:
@@ -64,57 +70,19 @@ def report_mismatches(runs: Sequence[Mapping[str, Any]], account: Account) -> No
             account.warn(f"Runs differ in {name} ({sides}), on", benchmark)
 
 
-def check_accuracy(sheets: Sequence[Sheet], items: Sequence[Item], account: Account) -> None:
-    """Hold our reading to the logs' own verdicts, answer by answer, and to their totals."""
-    checked = agreed = totals = 0
+def report_unlikely(sheets: Sequence[Sheet], account: Account) -> None:
     for sheet in sheets:
-        run, right, verdicts = sheet.run, sheet.right, sheet.verdicts
-        if (probs := sheet.answers.probs) is not None and run.tool != "archive":
-            choice = sheet.answers.choice
+        run, probs, choice = sheet.run, sheet.answers.probs, sheet.answers.choice
+        if probs is not None and run.tool != "archive":
             rows = np.flatnonzero((choice >= 0) & (choice != probs.argmax(1)))
             if lower := int((probs[rows, choice[rows]] < probs[rows].max(1)).sum()):
                 text = "Some answers given are not the most probable option, which counts instead"
                 account.warn(text, f"{run.model} in {run.source} ({lower:,})")
-        if right is None or verdicts is None:
-            continue
-        known = ~np.isnan(verdicts)
-        differ = len(disputed := sheet.item[known & (right != verdicts)])
-        checked, agreed = checked + int(known.sum()), agreed + int(known.sum()) - differ
-        name = run.source if run.benchmark else f"{run.source} › {run.model}"
-        if differ:
-            account.warn(
-                "Accuracy as read does not match the log's own",
-                f"{name} ({right[known].mean():.4f} against {verdicts[known].mean():.4f}; "
-                f"{count(differ, 'answer')} of {known.sum():,}, such as item "
-                f"{listing([items[number].id for number in disputed[:3]])})",
-            )
-        if (partial := sheet.answers.partial) is not None:
-            right = np.where(np.isnan(partial), right, partial)
-        stated, size = run.stated
-        if isinstance(size, int) and len(right) < size:
-            text = "Fewer answers than the run's totals cover, so those were not checked"
-            account.note(text, f"{name} ({len(right):,} of {size:,})")
-        elif isinstance(stated, int | float) and not differ and size in (None, len(right)):
-            if abs(right.mean() - stated) < 1e-4:
-                totals += 1
-            elif size is None:
-                text = "The run's total differs, and may cover more answers than the file holds"
-                account.note(text, f"{name} ({right.mean():.4f} against {stated:.4f})")
-            else:
-                text = "Accuracy as read does not match the run's stated total"
-                account.warn(text, f"{name} ({right.mean():.4f} against {stated:.4f})")
-    if checked:
-        also = f", and with {count(totals, 'stated total')}" if totals else ""
-        account.note(
-            f"Agrees with the logs' own scoring on {agreed:,} of {checked:,} answers{also}"
-        )
-    elif totals:
-        account.note(f"Agrees with {count(totals, 'total')} that the logs state")
 
 
-def check_metric(sheets: Sequence[Sheet], wanted: str | None) -> None:
+def check_metric(sheets: Sequence[Sheet], wanted: object) -> None:
     """Refuse a metric that scored no task."""
     used = sorted({name for sheet in sheets if (name := sheet.run.protocol.get("metric"))})
-    if wanted and wanted not in used:
+    if isinstance(wanted, str) and wanted not in used:
         fix = f"They were scored by {some(used)}." if used else "It needs --tasks all and a log."
         raise InputError(f"metric: no task without options has a metric named {wanted!r}. {fix}")

@@ -13,7 +13,6 @@ import pyarrow as pa
 from nrmjax.data.responses import LETTERS
 from nrmjax.errors import InputError
 from nrmjax.files import limits
-from nrmjax.files.decoding import WINDOWS
 from nrmjax.files.fields import parse_list
 from nrmjax.files.parquet import open_parquet
 from nrmjax.files.rows import (
@@ -27,7 +26,7 @@ from nrmjax.files.rows import (
     under,
     worksheets,
 )
-from nrmjax.files.sources import NotTextError, Source
+from nrmjax.files.sources import Source
 from nrmjax.readers.columns import known_names
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
@@ -93,18 +92,16 @@ def _check_cells(name: str, rows: int, width: int) -> None:
 
 
 def from_text(source: Source, context: Context) -> Table:
-    if "\0" in (text := source.opening()):
+    if "\0" in (text := source.utf8()[: 1 << 18].decode(errors="ignore")):
         tabular = source.path.suffix.lower() in (".csv", ".tsv")
         raise Skip("it holds NUL bytes; save it as CSV again" if tabular else UNKNOWN, loud=tabular)
     known = functools.partial(known_names, given=context.columns)
     try:
         table = _table(source, source.name, text_rows(source, known), context)
-    except (NotDelimitedError, NotTextError):
+    except NotDelimitedError:
         if all(known(re.split('[",;\t|]', row)) < 2 for row in text.splitlines()[:HEAD_ROWS]):
             raise Skip(f"not a table of responses: line {source.place} is not CSV") from None
         raise
-    if source.encoding == WINDOWS:
-        context.account.note("Not UTF-8, so read as Windows-1252", source.name)
     table.unit, table.guarded = "line", True
     return table
 
@@ -166,7 +163,10 @@ def _spread_columns(table: Table) -> Table:
 
 
 def from_json(source: Source, context: Context) -> Table:
-    rows = ((source.place or 1, row) for row in nested.records(source, context))
+    rows = (
+        (source.place if isinstance(source.place, int) else n, row)
+        for n, row in enumerate(nested.records(source, context), 1)
+    )
     table = Table(source.name, str(source.path), source.path.stem, [], [], np.empty(0, int), "line")
     return _from_rows(table, rows)
 

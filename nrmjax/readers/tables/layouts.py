@@ -12,8 +12,8 @@ from nrmjax.readers import columns
 from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
-from nrmjax.readers.sheet import Sheet, gather
-from nrmjax.readers.tables import cells, grids, guess, long, mmlu, nested, paths, reshape
+from nrmjax.readers.sheet import Sheet
+from nrmjax.readers.tables import cells, grids, guess, long, nested, paths, reshape
 from nrmjax.readers.tables.keys import Keys
 from nrmjax.readers.tables.roles import Contents, find_roles
 from nrmjax.readers.tables.sheets import NoKeyError
@@ -74,8 +74,15 @@ def keys_of_frame(frame: Any, context: Context) -> Keys:
     return Keys([grids.from_frame(frame, "key_file")], context)
 
 
-def is_mmlu_file(source: Source, context: Context) -> bool:
-    return mmlu.is_mmlu(grids.from_text(source, context))
+def _name_mmlu_columns(table: Table) -> None:
+    """Other scripts keep the numbered header of MMLU's questions, and add columns of their own."""
+    numbered = [str(k) for k in range(6)]
+    if set(numbered) <= set(table.header):
+        places = [table.header.index(title) for title in numbered]
+        asks = cells.share(table.sample(places[0]), lambda text: len(text) > 8) > 0.5
+        if asks and cells.share(table.sample(places[5]), cells.is_letter) > 0.9:
+            for j, title in zip(places, ("question", *"ABCD", "key"), strict=True):
+                table.header[j] = title
 
 
 def _read_or_advise(table: Table, context: Context) -> list[Sheet]:
@@ -118,14 +125,12 @@ def _way(table: Table, context: Context) -> tuple[str, bool]:
 
 
 def _read(table: Table, context: Context) -> list[Sheet]:
-    if mmlu.is_mmlu(table):
-        return gather(mmlu.read_mmlu(table), context)
     if _RESULT_COLUMNS & set(table.header):
         raise Skip("a table of results, not of responses")
     if not len(table.lines):
         raise Skip("it has a header and no rows")
     if not {*context.columns.values()} & {*"012345"}:
-        mmlu.name_columns(table)
+        _name_mmlu_columns(table)
     titles = table.header.copy()
     table, arranged, absent = reshape.arrange(table, context)
     absent = {

@@ -124,7 +124,7 @@ def read_long(
         firm = columns.simple(table.header[roles["correct"]]) in columns.VERDICTS
         credit = answers.credits(fields, strict=alone or firm)
     sheets = split(table, fields, found, given, credit, context)
-    if context.metric and "correct" in roles and "positional" not in roles:
+    if isinstance(context.metric, str) and "correct" in roles and "positional" not in roles:
         if (title := table.header[roles["correct"]]) == context.metric:
             for sheet in sheets:
                 sheet.run.protocol["metric"] = title

@@ -281,8 +281,9 @@ def arrange(table: Table, context: Context) -> tuple[Table, Context, dict[str, s
     given, absent = dict(context.columns), {}
     groups: Groups = {}
     table.named = {name for role, name in given.items() if role not in _SERIES}
-    if context.metric and "correct" not in given and _place(table, context.metric) is not None:
-        given["correct"] = context.metric
+    metric = context.metric if isinstance(context.metric, str) else None
+    if metric and "correct" not in given and _place(table, metric) is not None:
+        given["correct"] = metric
     for role, name in [pair for pair in given.items() if pair[1]]:
         if name not in table.header and patterns.placeholders(name):
             absent |= {} if _matching(table, given, role, groups) else {role: name}

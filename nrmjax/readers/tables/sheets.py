@@ -16,6 +16,7 @@ from nrmjax.readers.sheet import Answers, Sheet
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.readers.tables.items import OPEN, Items
 from nrmjax.readers.tables.table import Column, Table, combine
+from nrmjax.readers.verdicts import check_verdicts
 
 _SCORED = "scored, not multiple choice; `--tasks all` reads such items"
 _MOST_LEFT_OUT = 0.2  # of the items, without a warning
@@ -53,7 +54,7 @@ def _score(
     scored = np.unique(codes[keyless & given]).tolist()
     if "positional" in fields.columns:  # `convert` wrote it, and each item is there to stay
         return dict.fromkeys(np.unique(codes[keyless]).tolist(), "")
-    wanted = context.tasks == "all" or context.metric is not None
+    wanted = context.tasks == "all" or isinstance(context.metric, str)
     plain = not between.any() and not named  # right or wrong, and no more
     return {
         v: "" if wanted or (plain and v not in found.faults) else _SCORED
@@ -96,8 +97,7 @@ def _usable(
             loud=True,
         )
     for why, times in tally.items():
-        for _ in range(times):
-            context.account.leave_out(table.name, why)
+        context.account.leave_out(Run("", None, "table", table.name, table.path), why, times)
     if len(lost) > _MOST_LEFT_OUT * n_items:
         text = f"Many of a table's items are left out ({reason})"
         context.account.warn(text, f"{table.name} ({len(lost):,} of {count(n_items, 'item')})")
@@ -124,7 +124,6 @@ def split(
         asked |= credit >= 0
     kept = _usable(table, fields, found, reasons, asked, context) if reasons else None
     keys = np.array([item.key for item in items], np.int8)[codes]
-    right = (answers.choice == RIGHT) | ((answers.choice == keys) & (keys >= 0))
     verdicts = None
     if credit is not None and ("choice" in fields.columns or fields.widths is not None):
         checked = (keys >= 0) & (credit >= 0) & (answers.choice != MISSING)
@@ -154,8 +153,10 @@ def split(
             run.carried = _entries(fields, "runs", rows)
         if "gaps" in fields.columns:
             context.account.carry(_entries(fields, "gaps", rows), table.path)
-        stated = None if verdicts is None else verdicts[rows]
-        sheets.append(Sheet(run, numbers[rows], answers.take(rows), right[rows], stated))
+        sheets.append(Sheet(run, numbers[rows], own := answers.take(rows)))
+        if verdicts is not None:
+            ids = [items[v].id for v in codes[rows].tolist()]
+            check_verdicts(run, own, keys[rows], verdicts[rows], ids.__getitem__, context)
     return sheets
 
 

@@ -1,5 +1,6 @@
 """A selection in the form that lm-eval's `--samples` takes."""
 
+import json
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -62,6 +63,7 @@ def lm_eval_samples(bank: Responses, selection: pd.DataFrame, path: Path) -> Sam
         notes.append(f"{extra} neighbours are added, where the bank knows a position only roughly.")
     commands, doubts = _commands({task: runs[task] for task in sorted(by_task)}, path)
     notes += doubts
+    notes.append("The command needs lm-eval 0.4.10 or later.")
     notes.append("Leave out --cache_requests: that cache would supply another subset's prompts.")
     # lm-eval logs the k-th index given as the id of the k-th question that it runs.
     return Samples({task: sorted(by_task[task]) for task in sorted(by_task)}, commands, notes)
@@ -81,8 +83,8 @@ def _commands(runs: Mapping[str, list[Any]], path: Path) -> tuple[list[str], lis
             mixed.append(task)
     if mixed:
         notes.append(
-            f"The fleet's runs of {some(mixed)} differ in shots, chat template or system "
-            "instruction. The command repeats the commonest: change it if your LLM needs another."
+            f"The fleet's runs of {some(mixed)} differ in shots, chat template, system instruction "
+            "or decoding. The command repeats the commonest: change it if your LLM needs another."
         )
     if any(run.get("shots") for own in runs.values() for run in own):
         notes.append(
@@ -98,7 +100,7 @@ def _commands(runs: Mapping[str, list[Any]], path: Path) -> tuple[list[str], lis
 
 
 def _flags(run: Mapping[str, Any]) -> tuple[str, ...]:
-    """The flags that repeat a run's prompts."""
+    """The flags that repeat a run's prompts and decoding, and that its task needs."""
     shots, multiturn = run.get("shots"), run.get("fewshot_as_multiturn")
     flags = [] if shots is None else ["--num_fewshot", str(shots)]
     if run.get("chat_template"):
@@ -107,4 +109,8 @@ def _flags(run: Mapping[str, Any]) -> tuple[str, ...]:
             flags += ["--fewshot_as_multiturn"] + ([] if multiturn else ["false"])
     if run.get("system_instruction"):
         flags += ["--system_instruction", str(run["system_instruction"])]
-    return tuple(flags)
+    if run.get("gen_kwargs"):
+        flags += ["--gen_kwargs", json.dumps(run["gen_kwargs"], sort_keys=True)]
+    if run.get("custom_task"):  # a saved bank holds no path
+        flags += ["--include_path", str(run.get("include_path", "YOUR_TASKS"))]
+    return (*flags, *["--confirm_run_unsafe_code"] * bool(run.get("unsafe_code")))

@@ -60,15 +60,16 @@ def test_the_headline_metric_or_the_one_named(tmp_path):
         "f1": [1.0, 0.5, 0.25, 0.0],
         "instructions": [[True, False], [True], [False], [True, True]],
         "rouge": [0.0, 0.0, 0.5, 41.0],
+        "gap": [0.0, 0.0, -0.5, 1.0],
     }
-    declared = [{"metric": "wrong_words", "higher_is_better": False}]
+    declared = [{"metric": name} for name in ("perplexity", "rouge", "em")]
     lmeval(tmp_path, "m", open_rows(**metrics), configs={"quiz": {"metric_list": declared}})
     assert read(tmp_path, tasks="all").credit.tolist() == [[1, 0, 0, 0]]
     data = read(tmp_path, tasks="all", metric="f1")
     assert (data.credit.tolist(), data.runs[0]["metric"]) == ([metrics["f1"]], "f1")
     assert read(tmp_path, tasks="all", metric="instructions").credit.tolist() == [[0.5, 1, 0, 1]]
-    with pytest.raises(InputError, match="'rouge' is not a score from 0 to 1"):
-        read(tmp_path, tasks="all", metric="rouge")
+    with pytest.raises(InputError, match="'gap' is not a score from 0 to 1"):
+        read(tmp_path, tasks="all", metric="gap")
     with pytest.raises(InputError, match=r"named 'f2'.*scored by 'em'"):
         read(tmp_path, tasks="all", metric="f2")
 
@@ -171,3 +172,72 @@ def test_passages_inside_questions_but_not_instructions(tmp_path):
     ]
     data = read(put(tmp_path / "a.json", inspect_log("m", bank, "ABABAB")))
     assert data.clusters.tolist() == [0, 1, 0, 2, 1, 3]
+
+
+def declared(task="quiz", **directions):
+    listed = [{"metric": name, "higher_is_better": way} for name, way in directions.items()]
+    return {"configs": {task: {"metric_list": listed}}}
+
+
+def test_credit_is_flipped_where_lower_is_better(tmp_path, capsys):
+    rows = open_rows(leaked=[1, 0, 0, 0.25], fluent=[1] * 4)
+    data = read(lmeval(tmp_path, "m", rows, **declared(leaked=False, fluent=True)), tasks="all")
+    assert data.credit.tolist() == [[0, 1, 1, 0.75]]
+    assert (data.runs[0]["higher_is_better"], data.runs[0]["range"]) == (False, [0, 1])
+    assert "flipped since lower is better" in capsys.readouterr().err
+    unknown = read(lmeval(tmp_path, "n", open_rows(leaked=[1, 0])), tasks="all")
+    assert "higher_is_better" not in unknown.runs[0]
+
+
+def test_options_whose_target_is_to_be_avoided(tmp_path):
+    rows = logs.scored_rows(BANK, logs.scores_for(BANK, 0))
+    taken = [row.setdefault("stereotyped", row.pop("acc")) for row in rows]
+    data = read(lmeval(tmp_path, "m", rows, **declared(stereotyped=False)))
+    assert data.credit[0].tolist() == [1 - value for value in taken]
+
+
+def test_the_runs_of_a_task_show_its_range_together(tmp_path):
+    lmeval(tmp_path, "good", open_rows(quality=[50, 100]))
+    lmeval(tmp_path, "bad", open_rows(quality=[1, 0]))
+    data = read(tmp_path, tasks="all")
+    np.testing.assert_allclose(data.credit, [[0.01, 0], [0.5, 1]])
+    assert [run["range"] for run in data.runs] == [[0, 100]] * 2
+    with pytest.raises(InputError, match="reaches 4, and its range is unknown"):
+        read(lmeval(tmp_path, "rated", open_rows(quality=[4, 2])), tasks="all")
+
+
+def test_no_answer_to_an_open_question_is_not_a_wrong_one(tmp_path):
+    rows = open_rows(exact_match=[1, 0, 0, 0])
+    rows[2] |= {"resps": [[""]], "filtered_resps": [""]}
+    rows[3] |= {"filtered_resps": ["[invalid]"]}
+    assert read(lmeval(tmp_path, "m", rows), tasks="all").choice.tolist() == [[0, 1, -2, -2]]
+
+
+def test_what_repeats_a_run_is_recorded_without_secrets(tmp_path):
+    config = {"model_args": "pretrained=m", "gen_kwargs": {"top_p": 0.9, "api_key": "k"}}
+    own = {"metadata": {"config_source": "mine/quiz.yaml"}, "unsafe_code": True}
+    path = lmeval(tmp_path, "m", open_rows(em=[1, 0]), config=config, configs={"quiz": own})
+    (run,) = read(path, tasks="all").runs
+    assert (run["gen_kwargs"], run["include_path"], run["unsafe_code"]) == (
+        {"top_p": 0.9},
+        "mine",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "stats", "expected"),
+    [
+        ("code", {"code_eval_acc": 0, "pass": 1}, 1),
+        ("news", {"rouge_l": 0.75, "rouge_2": 0.5}, 0.5),
+        ("wmt_14", {"f1_score": 0.75, "bleu_4": 0.25}, 0.25),
+        ("stories", {"f1_score": 0.75, "bleu_4": 0.25}, 0.75),
+    ],
+)
+def test_helm_headlines(tmp_path, name, stats, expected):
+    state = logs.helm_state([("Go on.", ["so"], 0)], "7")
+    state["adapter_spec"]["method"] = "generation"
+    listed = [{"name": {"name": metric}, "mean": value} for metric, value in stats.items()]
+    put(tmp_path / name / "per_instance_stats.json", [{"instance_id": "id0", "stats": listed}])
+    put(tmp_path / name / "scenario_state.json", state)
+    assert read(tmp_path, tasks="all").credit.tolist() == [[expected]]

@@ -134,7 +134,7 @@ def test_a_passage_under_any_name_is_part_of_the_question(tmp_path):
 def test_filters_and_unparsed_answers(tmp_path):
     rows = logs.generated_rows(BANK, ["B", "[invalid]", "T", "(a)"], "strict")
     path = lmeval(tmp_path, "m", rows + logs.generated_rows(BANK, "BADC", "loose"))
-    assert read(path).choice.tolist() == [[1, -2, -2, 0]]
+    assert read(path, expect="--filter loose").choice.tolist() == [[1, -2, -2, 0]]
     assert read(path, filter="loose").choice.tolist() == [KEYS]
     with pytest.raises(InputError, match=r"no filter is named 'other'.*'loose', 'strict'"):
         read(path, filter="other")
@@ -151,12 +151,36 @@ def test_other_tasks_are_skipped_by_name(tmp_path, capsys):
     assert all(f"samples_{task}_" in account for task in ("several", "lists", "lambada"))
 
 
-def test_accuracy_mismatches_are_reported(tmp_path):
-    rows = scored_rows(BANK * 3, SCORES * 3)
+def test_a_log_that_contradicts_our_reading_is_refused(tmp_path):
+    rows = scored_rows(BANK * 50, SCORES * 50)
     rows[2]["acc"] = 1 - rows[2]["acc"]
-    assert read(lmeval(tmp_path, "a", rows), expect="1 answer of 12").n_items == 12
+    assert read(lmeval(tmp_path, "slip", rows), expect="1 of 200 answers").has_probs.all()
+    path = lmeval(tmp_path, "a", rows[:12])
+    with pytest.raises(InputError, match=r"1 of 12 answers.*item 2 .*--trust verdicts"):
+        read(path)
+    assert read(path, trust="verdicts").credit[0].tolist() == [row["acc"] for row in rows[:12]]
+    assert read(path, trust="answers").credit[0, 2] != rows[2]["acc"]
     totals = {"results": {"quiz": {"acc,none": 0.99}}, "n-samples": {"quiz": {"effective": 4}}}
-    assert read(lmeval(tmp_path, "b", ROWS, **totals), expect="against 0.9900").n_items == 4
+    with pytest.raises(InputError, match=r"stated total is 0\.9900.*--trust answers"):
+        read(path := lmeval(tmp_path, "b", ROWS, **totals))
+    assert read(path, trust="answers", expect="do not match its total").n_items == 4
+
+
+def test_a_tie_may_be_broken_either_way(tmp_path):
+    rows = scored_rows(BANK[:1], [[-1.0, -1.0, -3.0, -3.0]])
+    assert read(lmeval(tmp_path, "m", [rows[0] | {"acc": 1.0}])).has_probs.all()
+
+
+def test_an_exact_match_that_fails_on_a_decorated_letter(tmp_path):
+    path = lmeval(tmp_path, "m", logs.generated_rows(BANK, ["B.", "(a)", "D", "A"]))
+    assert read(path, expect="tool missed answers").choice.tolist() == [[1, 0, 3, 0]]
+
+
+def test_responses_nested_one_deeper(tmp_path):
+    rows = [row | {"filtered_resps": [[pair] for pair in row["filtered_resps"]]} for row in ROWS]
+    np.testing.assert_allclose(
+        read(lmeval(tmp_path, "m", rows)).probs[0], logs.padded(SCORES), 1e-6
+    )
 
 
 def test_leakage_sentinels_and_nan(tmp_path):

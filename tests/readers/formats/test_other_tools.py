@@ -22,7 +22,8 @@ def test_inspect_json_and_zstd_agree(tmp_path):
 
 def test_inspect_epochs_become_frequencies(tmp_path):
     log = inspect_log("m", BANK, "BADC", "BBDC", ["A", "B", "", "C"])
-    data = read(put(tmp_path / "a.json", log), expect="1 unparsed sample")
+    data = read(put(tmp_path / "a.json", log))
+    np.testing.assert_allclose(data.credit, [[2 / 3, 1 / 3, 2 / 3, 1]], 1e-6)
     assert data.n_samples.tolist() == [[3, 3, 2, 3]]
     np.testing.assert_allclose(data.probs[0, :2], [[1 / 3, 2 / 3, 0, 0]] * 2)
 
@@ -159,6 +160,14 @@ def test_batch_output(tmp_path):
     assert (data.letter_mass[0, 0], data.bound[0, 0]) == pytest.approx((0.8, 0.05))
 
 
+def test_the_end_token_after_a_lone_letter(tmp_path):
+    body = completion(["B"], [("B", log(0.6)), ("A", log(0.2))])
+    body["choices"][0]["logprobs"]["content"].append({"token": "<|im_end|>", "top_logprobs": []})
+    keys = pd.DataFrame({"item": ["x"], "key": "A", "n_options": 2})
+    data = read(put(tmp_path / "out.jsonl", logs.batch({"x": body})), key_file=keys)
+    np.testing.assert_allclose(data.probs[0, 0], [0.25, 0.75])
+
+
 def test_numbered_replies_are_not_guessed(tmp_path):
     path = put(tmp_path / "out.jsonl", logs.batch({"x": completion("1"), "y": completion("2")}))
     keys = pd.DataFrame({"item": ["x", "y"], "key": ["A", "B"]})
@@ -225,7 +234,10 @@ def test_helm_display_of_a_chain_of_thought(tmp_path):
     put(
         folder / "display_predictions.json", [{**row, "stats": {"chain_of_thought_correctness": 0}}]
     )
-    assert read(folder, expect="does not match").choice.tolist() == [[1]]
+    with pytest.raises(InputError, match="item id0 has B for key B, marked wrong"):
+        read(folder)
+    assert read(folder, trust="answers").choice.tolist() == [[1]]
+    assert read(folder, trust="verdicts").choice.tolist() == [[-3]]
 
 
 def test_mmlu_with_its_columns_renamed(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nrmjax import InputError
 from tests.readers import logs
 from tests.readers.logs import BANK, KEYS, SIZES, lines, put, read
 
@@ -68,11 +69,11 @@ def test_evalscope_repeats_failures_and_settings(tmp_path):
         put(tmp_path / run / "configs/task_config.yaml", config)
 
     write("1", "low")
-    data = read(tmp_path, expect=["cut off", "1 unparsed sample"])
+    data = read(tmp_path, expect="cut off")
     assert (data.choice.tolist(), data.n_samples.tolist()) == ([KEYS], [[0, 2, 2, 1]])
     assert (data.item_info["question"], data.benchmark[0]) == (QUESTIONS, "quiz")
     write("2", "high")
-    data = read(tmp_path, expect=["cut off", "unparsed sample", "kept apart"])
+    data = read(tmp_path, expect=["cut off", "kept apart"])
     assert data.models.tolist() == ["m [effort=low]", "m [effort=high]"]
 
 
@@ -199,3 +200,104 @@ def test_every_eval_ever_as_converted_from_two_tools(tmp_path):
         "b": [1, 0, 3, 0],
     }
     assert (data.key[order].tolist(), data.probs) == (KEYS, None)
+
+
+def converted(folder, name, answers, *, result=None, about=None, choices=None):
+    """Every Eval Ever's two files. Each answer is its text and its score."""
+    rows = [
+        {
+            "model_id": "m",
+            "evaluation_name": "quiz",
+            "sample_id": str(i),
+            "input": {"raw": q, "reference": [TARGETS[i]], "choices": choices or options},
+            "output": {"raw": [text]},
+            "answer_attribution": [],
+            "evaluation": {"score": score},
+            "metadata": about or {"epoch": "1"},
+        }
+        for i, ((q, options, _), (text, score)) in enumerate(zip(BANK, answers, strict=True))
+    ]
+    result = {"evaluation_name": "accuracy on quiz for scorer choice"} | (result or {})
+    put(folder / f"{name}.json", {"model_info": {"id": "m"}, "evaluation_results": [result]})
+    return put(folder / f"{name}_samples.jsonl", lines(rows))
+
+
+def test_every_eval_ever_never_reads_a_weak_llm_as_perfect(tmp_path):
+    marks = [1, 0, 0, 0]
+    judge = {"evaluation_name": "accuracy on quiz for scorer judge"}
+    explained = [(f"The right answer is {t}.", m) for t, m in zip(TARGETS, marks, strict=True)]
+    assert read(converted(tmp_path, "a", explained, result=judge)).credit.tolist() == [marks]
+    same = [("so it fell", mark) for mark in marks]
+    assert read(converted(tmp_path, "b", same, choices=["so it fell"] * 2)).credit.tolist() == [
+        marks
+    ]
+    cut = [(f"Maybe the answer is {t}, but then", 0) for t in TARGETS]
+    about = {"epoch": "1", "stop_reason": "max_tokens"}
+    assert read(converted(tmp_path, "c", cut, about=about)).choice.tolist() == [[-2] * 4]
+    with pytest.raises(InputError, match="3 of 4 answers"):
+        read(converted(tmp_path, "d", list(zip(TARGETS, marks, strict=True))))
+
+
+def test_every_eval_ever_keeps_efforts_apart_and_disbelieves_placeholders(tmp_path):
+    for effort in ("low", "high"):
+        plan = {"generation_args": {"eval_plan": {"config": {"effort": f'"{effort}"'}}}}
+        converted(tmp_path, effort, [(t, 1) for t in TARGETS], result={"generation_config": plan})
+    assert read(tmp_path, expect="kept apart").models.tolist() == [
+        "m [effort=high]",
+        "m [effort=low]",
+    ]
+    about = {"lm_eval_metrics": '{"bleu": ["said", "wanted"]}'}
+    with pytest.raises(InputError, match="no score from 0 to 1"):
+        read(
+            converted(tmp_path, "x", [("said", 0)] * 4, about=about, choices=["said"]), tasks="all"
+        )
+
+
+def test_opencompass_judges_and_repeats(tmp_path):
+    rows = [
+        {"origin_prompt": prompt, "prediction": "I would say so.", "gold": target}
+        for prompt, target in zip(PROMPTS * 2, TARGETS * 2, strict=True)
+    ]
+    put(tmp_path / "predictions/m/quiz.json", dict(enumerate(rows)))
+    details = {k: {"origin_prompt": "Grade.", "prediction": v} for k, v in enumerate("AABBABBB")}
+    put(tmp_path / "results/m/quiz.json", {"accuracy (2 runs average)": 37.5, "details": details})
+    assert read(tmp_path).credit.tolist() == [[1, 0.5, 0, 0]]
+
+
+def test_evalscope_last_capital_is_no_answer(tmp_path):
+    said = [
+        ("C", "Sorry, I Cannot tell."),
+        ("A", "I would go with A"),
+        ("D", "No Data."),
+        ("C", "C"),
+    ]
+    rows = [
+        {"index": i, "target": TARGETS[i], "input": PROMPTS[i]}
+        | {"sample_score": {"score": {"value": {"acc": float(a == TARGETS[i])}}}}
+        for i, (a, _) in enumerate(said)
+    ]
+    for row, (answer, reply) in zip(rows, said, strict=True):
+        row["sample_score"]["score"] |= {"extracted_prediction": answer, "prediction": reply}
+    assert read(put(tmp_path / "reviews/m/q.jsonl", lines(rows))).choice.tolist() == [
+        [-2, 0, -2, 2]
+    ]
+
+
+def test_olmes_keeps_both_splits(tmp_path):
+    for k, split in enumerate(("test", "dev")):
+        outputs = [{"sum_logits": -1.0 - k, "num_chars": 2}, {"sum_logits": -1.5, "num_chars": 2}]
+        row = {"doc_id": 0, "native_id": 0, "label": 0, "model_output": outputs}
+        row["metrics"] = {"predicted_index_raw": k, "acc_raw": 1 - k}
+        put(tmp_path / f"task-00{k}-quiz-predictions.jsonl", lines([row]))
+        summary = {"task_name": "quiz", "model_config": {"model": "m"}, "metrics": {}}
+        put(tmp_path / f"task-00{k}-quiz-metrics.json", summary | {"task_config": {"split": split}})
+    data = read(tmp_path, expect="option letters")
+    assert (data.benchmark.tolist(), data.choice.tolist()) == (["quiz/test", "quiz/dev"], [[0, 1]])
+
+
+def test_lmms_eval_takes_a_metric_that_covers_every_item(tmp_path):
+    row = {"target": "Yes", "filtered_resps": "yes", "input": "Is it red?"}
+    rows = [row | {"doc_id": i, "ab"[i % 2]: i / 4} for i in range(4)]
+    for given in (rows, [row | {"average": row["doc_id"] / 4} for row in rows]):
+        path = put(tmp_path / "20260101_101010_samples_stars.jsonl", lines(given))
+        assert read(path, tasks="all").credit.tolist() == [[0, 0.25, 0.5, 0.75]]

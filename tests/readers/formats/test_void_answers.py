@@ -1,5 +1,6 @@
 """Answers that do not count, and answers that a tool lost."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -132,7 +133,8 @@ def test_lighteval_with_a_row_per_sampling_method(tmp_path):
 def test_only_an_accuracy_is_checked_against(tmp_path, name, warned):
     rows = [lighteval_row(i, {name: 1}, text=["A"]) for i in range(4)]
     pd.DataFrame(rows).to_parquet(tmp_path / "details_quiz|0.parquet")
-    read(tmp_path, expect=["such as item 0, 2, 3"] * warned)
+    with pytest.raises(InputError, match="3 of 4") if warned else contextlib.nullcontext():
+        read(tmp_path)
 
 
 def test_an_unknown_format_blames_no_tool(tmp_path):

@@ -79,7 +79,9 @@ def test_the_cells_decide(columns):
 def test_a_verdict_is_checked(name):
     frame = long(answer=GOLD, prediction=letters, **{name: right})
     frame.loc[1, name] = 0
-    assert_fleet(read(frame, expect="1 answer of 12, such as item t1"))
+    with pytest.raises(InputError, match=r"1 of 12 answers.*item t1"):
+        read(frame)
+    assert_fleet(read(frame, trust="answers"))
 
 
 @pytest.mark.parametrize(

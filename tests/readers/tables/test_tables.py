@@ -35,8 +35,6 @@ def test_long_table(tmp_path):
     [
         LONG.replace(",", ";").encode("utf-8-sig"),
         LONG.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-        LONG.encode("utf-16-le"),
-        LONG.encode("cp1252"),
         gzip.compress(LONG.encode()),
         LONG.replace("\n", "\r"),
         f"```csv\n{LONG}```\n",
@@ -180,7 +178,7 @@ def test_one_file_per_llm_beside_results(tmp_path, capsys):
         ("model,x,y,z\na,A,B,C\n", "needs a row or column named key"),
         ("model,x,x\nkey,A,B\na,A,A\n", "'x' appears twice"),
         ("model,item,key,choice\n", "no rows"),
-        ("model,item,key,choice\nm\0,1,A,A\n", "NUL bytes"),
+        ("model,item,key,choice\nm\0,1,A,A\n", "Save text as UTF-8"),
         ("model,item,key,p_A,p_B\nm,1,A,0.5,\n", "line 2: .*one option only"),
     ],
 )

@@ -49,7 +49,8 @@ def test_several_columns_for_each_llm(each):
 
 def test_each_llms_verdict_is_checked():
     frame = wide(ABOUT, **{"{}_answer": letters, "{}_correct": right})
-    read(frame.assign(elm_correct=True), expect="› elm")
+    with pytest.raises(InputError, match="answers of 'elm'"):
+        read(frame.assign(elm_correct=True))
 
 
 def test_patterns_and_lists():

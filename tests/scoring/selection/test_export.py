@@ -55,6 +55,9 @@ def test_tasks_share_a_command_only_if_they_share_a_protocol():
             {"chat_template": True, "fewshot_as_multiturn": False},
             "--apply_chat_template --fewshot_as_multiturn false",
         ),
+        ({"gen_kwargs": {"top_p": 0.9}}, """--gen_kwargs '{"top_p": 0.9}'"""),
+        ({"custom_task": True, "include_path": "my tasks"}, "--include_path 'my tasks'"),
+        ({"unsafe_code": True}, "--confirm_run_unsafe_code"),
         ({"system_instruction": "Don't $guess."}, """--system_instruction "Don't $guess." """),
     ],
 )

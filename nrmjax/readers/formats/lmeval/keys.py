@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from nrmjax.readers.record import NO_KEY, NotChoice, Skip
+from nrmjax.errors import InputError
+from nrmjax.readers.record import NO_KEY, Run
 from nrmjax.replies import labels
 
 _LOOK_AHEAD = 1000
@@ -13,12 +14,12 @@ _CLEAR_LEAD = 3
 
 
 class KeyEvidence(NamedTuple):
-    """One record: its target, options, top option and the log's verdict on that (or NaN)."""
+    """One record: its target, options, top option and the log's verdict on that (or None)."""
 
     target: Any
     options: Sequence[str]
     choice: int
-    stated: float
+    stated: Any
 
 
 @functools.lru_cache(256)
@@ -45,8 +46,8 @@ RULES: dict[str, Callable[[Any, Sequence[str]], int]] = {
 }
 
 
-def choose_rule(evidence: Iterable[KeyEvidence], count_from: int | None) -> str:
-    """The rule whose keys are in range and agree with the log's verdicts most often."""
+def choose_rule(evidence: Iterable[KeyEvidence], run: Run, count_from: int | None) -> str | None:
+    """The rule whose keys are in range and agree with the log's verdicts most often, if any."""
     faults = dict.fromkeys(RULES, 0)
     keys: dict[str, list[int]] = {name: [] for name in RULES}
     seen = in_range = scored = 0
@@ -66,8 +67,8 @@ def choose_rule(evidence: Iterable[KeyEvidence], count_from: int | None) -> str:
         if seen >= 50 and not any(max(found) >= 0 for found in keys.values()):
             break
     best = min(faults, key=lambda name: (faults[name], keys[name].count(NO_KEY)))
-    if keys[best].count(NO_KEY) * 2 > seen:
-        raise NotChoice("no options, or the target is not one of them")
+    if not seen or keys[best].count(NO_KEY) * 2 > seen:
+        return None
     tied = [name for name in RULES if faults[name] == faults[best] and keys[name] != keys[best]]
     tied = [best, *(name for name in tied if keys[name].count(NO_KEY) * 2 <= seen)]
     if f"from {count_from}" in tied:
@@ -76,7 +77,5 @@ def choose_rule(evidence: Iterable[KeyEvidence], count_from: int | None) -> str:
         return best
     if scored and len(tied) == 2 and "from 1" in tied:  # the harness's scorer never counts from 1
         return tied[tied[0] == "from 1"]
-    raise Skip(
-        f"its targets could be read {' or '.join(map(repr, tied))}; give --count-from 0 or 1",
-        loud=True,
-    )
+    ways = " or ".join(map(repr, tied))
+    raise InputError(f"{run.source}: its targets could be read {ways}. Give --count-from 0 or 1.")

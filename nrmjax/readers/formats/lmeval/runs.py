@@ -1,7 +1,8 @@
 """Which LLM, task and protocol an lm-eval samples file belongs to. Its records do not say."""
 
-import functools
 import re
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from nrmjax.files import jsonio
@@ -11,53 +12,57 @@ from nrmjax.readers.formats.provenance import (
     arguments,
     fingerprint,
     measured,
+    public,
+    seeds,
     settings,
     time_in,
 )
-from nrmjax.readers.record import Run
+from nrmjax.readers.record import GENERATED, Metric, Run
 
 _BACKENDS: dict[Any, str] = {"huggingface": "hf", "hf-auto": "hf"}
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")
 _TEMPLATES = ("description", "doc_to_text", "gen_prefix")
 
 
-@functools.lru_cache(8)
-def _results(source: Source) -> dict[str, Any]:
-    with jsonio.cursor(source) as walk:
-        if walk.peek() != "{":
-            return {}
-    found = jsonio.header(source, without="samples")
-    return found if isinstance(found.get("results"), dict) else {}
+def is_results(row: Any) -> bool:
+    """Whether this is a results file of the harness, or of lmms-eval."""
+    if not isinstance(row, dict) or not isinstance(row.get("results"), dict):
+        return False
+    return bool({"configs", "n-shot"} & row.keys()) or "model_args" in arguments(row.get("config"))
 
 
-def find_results(source: Source) -> tuple[dict[str, Any], str]:
+def promised(source: Source, results: dict[str, Any]) -> Iterator[Run]:
+    groups = {name for name, parts in (results.get("group_subtasks") or {}).items() if parts}
+    tasks = results.get("configs") or results["results"].keys() - groups
+    return (describe(source, results, task, generated=False) for task in sorted(tasks))
+
+
+def find_results(source: Source) -> tuple[Source | None, str]:
     """The results file of the same run, if there is one, and the task's name."""
     stem = re.sub(r"\.jsonl?$", "", source.path.name)
     stamp = STAMP.search(stem)
     task = (stem[: stamp.start()].rstrip("_") if stamp else stem).removeprefix("samples_")
-    others = [
-        other
-        for name, other in source.siblings().items()
+    files = [
+        file
+        for name, file in source.siblings().items()
         if name.endswith(".json") and not name.startswith("samples_") and name != source.path.name
+        if (stamp[0] in name if stamp else name.startswith("result"))
+        if is_results(jsonio.load(file))
     ]
     if stamp:
-        paired = (_results(other) for other in others if stamp[0] in other.path.name)
-        return next(filter(None, paired), {}), task or stem
+        return next(iter(files), None), task or stem
     matches = []
-    for results in (_results(other) for other in others if other.path.name.startswith("result")):
-        tasks = [name for name in results.get("results", ()) if f"_{task}".endswith(f"_{name}")]
-        if tasks:
-            matches.append((results, max(tasks, key=len)))
-    for results, name in matches:
+    for file in files:
+        if tasks := [n for n in jsonio.load(file)["results"] if f"_{task}".endswith(f"_{n}")]:
+            matches.append((file, max(tasks, key=len)))
+    for file, name in matches:
         prefix = task.removesuffix(name).removesuffix("_")
-        given = str((results.get("config") or {}).get("model_args"))
+        given = str((jsonio.load(file).get("config") or {}).get("model_args"))
         # Early versions overwrite results.json, which may then describe another LLM.
         if prefix == re.sub("[/=]", "__", given) or (not prefix and len(matches) == 1):
-            return results, name
-    if matches:
-        return {}, matches[0][1]
+            return file, name
     old = re.fullmatch(rf"(?:{'|'.join(_NAMED_BY)})__(?:.*__)?[^_]+_(.+)", task)
-    return {}, old[1] if old else task
+    return None, matches[0][1] if matches else old[1] if old else task
 
 
 def _guess(source: Source, task: str, invented: Any) -> str:
@@ -87,6 +92,7 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
         source.name,
         str(source.path),
         guessed=not model,
+        protocol={"scoring": GENERATED} if generated else {},
         time=time_in(source.path.name),
     )
     if not results:
@@ -102,10 +108,18 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
         decoding = settings(arguments(config.get("gen_kwargs")))
         (run.identity if generated else run.task_settings)["gen_kwargs"] = decoding
     own = task_config(results, task)
-    run.protocol = {
+    file = str((own.get("metadata") or {}).get("config_source") or "").replace("\\", "/")
+    custom = file.endswith((".yaml", ".yml")) and "lm_eval/tasks/" not in file
+    run.protocol |= {
         "shots": (results.get("n-shot") or {}).get(task, own.get("num_fewshot")),
         "task_version": (results.get("versions") or {}).get(task),
         "prompt": fingerprint(*map(own.get, _TEMPLATES)) if "doc_to_text" in own else None,
+        "seed": seeds(config, given, arguments(config.get("gen_kwargs"))),
+        "limit": config.get("limit"),
+        "gen_kwargs": (public(arguments(config.get("gen_kwargs"))) or None) if generated else None,
+        "include_path": str(PurePath(file).parent) if custom else None,
+        "custom_task": custom or None,
+        "unsafe_code": own.get("unsafe_code") or None,
     }
     if own.get("generation_kwargs") and not config.get("gen_kwargs"):
         run.task_settings["generation_kwargs"] = settings(own["generation_kwargs"], "until")
@@ -125,18 +139,20 @@ def task_config(results: dict[str, Any], task: str) -> dict[str, Any]:
     return (results.get("configs") or {}).get(task) or {}
 
 
-def metrics_of(results: dict[str, Any], task: str) -> dict[str, dict[str, Any]]:
-    """The task's metrics as it declares them, the headline first."""
-    return {str(m.get("metric")): m for m in task_config(results, task).get("metric_list") or ()}
-
-
-def totals(results: dict[str, Any], task: str, name: str) -> tuple[dict[str, Any], Any]:
-    """Under one filter, each metric that is a mean over the items; and their number."""
-    declared = metrics_of(results, task)
-    means = {
-        metric: value
-        for key, value in ((results.get("results") or {}).get(task) or {}).items()
-        if (metric := key.removesuffix(f",{name or 'none'}")) != key
-        and declared.get(metric, {}).get("aggregation", "mean") in ("mean", "nanmean")
-    }
-    return means, ((results.get("n-samples") or {}).get(task) or {}).get("effective")
+def declare(run: Run, results: dict[str, Any], name: str) -> None:
+    """Give the run its size and its metrics under one filter. Only a mean is a total."""
+    task = str(run.benchmark)
+    listed = {str(m.get("metric")): m for m in task_config(results, task).get("metric_list") or ()}
+    stated = (results.get("results") or {}).get(task) or {}
+    ending, directions = (
+        f",{name or 'none'}",
+        (results.get("higher_is_better") or {}).get(task) or {},
+    )
+    for metric in (*listed, *(key.removesuffix(ending) for key in stated if key.endswith(ending))):
+        own = listed.get(metric, {})
+        mean = own.get("aggregation", "mean") in ("mean", "nanmean")
+        higher = own.get("higher_is_better", directions.get(metric))
+        run.metrics[metric] = Metric(stated.get(metric + ending) if mean else None, higher)
+    sizes = (results.get("n-samples") or {}).get(task) or {}
+    run.size = sizes.get("effective")
+    run.protocol |= {"n_planned": run.size, "n_task": sizes.get("original")}

@@ -1,26 +1,17 @@
 """lm-evaluation-harness `--log_samples` files, of every version."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nrmjax.errors import some
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import graded
-from nrmjax.readers.formats.lmeval import runs
-from nrmjax.readers.formats.lmeval.tasks import (
-    Fields,
-    has_likelihoods,
-    read_generated,
-    read_likelihoods,
-    read_open,
-)
-from nrmjax.readers.record import GENERATED, Format, NotChoice, Record, Skip
-
-_NO_MATCH = ["[invalid]"]
+from nrmjax.readers.formats.grading import Format, choose_filter, grade
+from nrmjax.readers.formats.lmeval import runs, tasks
+from nrmjax.readers.formats.lmeval.tasks import Fields
+from nrmjax.readers.record import GENERATED, Run
+from nrmjax.readers.sheet import Sheet
 
 
 def is_sample(row: Any) -> bool:
@@ -29,109 +20,71 @@ def is_sample(row: Any) -> bool:
     return shared and "input" not in row
 
 
-def read_samples(source: Source, context: Context) -> Iterator[Record]:
-    """One task's records: a JSON array up to version 0.4.2, JSON Lines since."""
-    results, task = runs.find_results(source)
-    return _task(source, jsonio.records(source), results, task, context)
-
-
-def read_tasks(source: Source, context: Context) -> Iterator[Record]:
+def _by_task(document: Any) -> dict[str, list[Fields]]:
     """What the Python API returns: `{task: records}`, alone or as `samples` beside the results."""
-    with jsonio.cursor(source) as walk:
-        whole = next(walk.members()) in ("results", "samples", "config", "configs")
-    results = jsonio.header(source, "samples") if whole else runs.find_results(source)[0]
-    with jsonio.cursor(source) as walk:
-        for key in walk.members():
-            if whole and key != "samples":
-                walk.skip()
-                continue
-            for task in walk.members() if whole else [key]:
-                rows = walk.elements()
-                try:
-                    yield from _task(source, rows, results, task, context)
-                except Skip as skip:
-                    context.account.skip(f"{source.name} › {task}", str(skip), loud=skip.loud)
-                for _ in rows:
-                    pass
+    found = document.get("samples", document) if isinstance(document, dict) else None
+    lists = found.items() if isinstance(found, dict) else ()
+    return {task: v for task, v in lists if isinstance(v, list) and v and is_sample(v[0])}
+
+
+def read_samples(source: Source, context: Context) -> Iterator[Sheet]:
+    """One task's records are a JSON array up to version 0.4.2, and JSON Lines since."""
+    file, task = runs.find_results(source)
+    if not (several := _by_task(document := jsonio.load(source))):
+        rows = [(source.place, row) for row in jsonio.records(source)]
+        yield from _task(source, rows, context.totals(file, task), task, context)
+    for task, own in several.items():
+        results = document if "samples" in document else context.totals(file, task)
+        rows = [(f"{task}, record {k:,}", row) for k, row in enumerate(own, 1)]
+        yield from _task(source, rows, results, task, context)
+
+
+def one_filter(
+    run: Run, source: Source, rows: Iterable[tuple[Any, Fields]], results: Fields, context: Context
+) -> list[tuple[Any, Fields]]:
+    """Each item is written once per filter. Before 0.4.7 only the order tells them apart."""
+    declared = runs.task_config(results, str(run.benchmark)).get("filter_list") or ()
+    names, times = [str(entry.get("name")) for entry in declared], Counter()
+    found: defaultdict[str, dict[Any, tuple[Any, Fields]]] = defaultdict(dict)
+    for source.place, row in rows:
+        if (name := row.get("filter")) is None:
+            times[row["doc_id"]] = turn = times[row["doc_id"]] + 1
+            name = names[turn - 1] if turn <= len(names) else f"#{turn}" if turn > 1 else ""
+        if found[name].setdefault(row["doc_id"], (source.place, row))[1] is not row:
+            context.account.note("Of two records with one id, the first counts", run.source)
+    first = next(iter(found.values()))
+    if len(found) > 1 and 2 * len(found.get(f"#{len(names or 'a') + 1}", first)) < len(first):
+        found = defaultdict(dict, list(found.items())[:-1])  # devices pad their batches
+    metric = next(iter(tasks.metrics_of(next(iter(first.values()))[1])), "")
+    verdicts = {
+        name or "#1": {doc_id: row.get(metric) for doc_id, (_, row) in own.items()}
+        for name, own in found.items()
+        if len(found) > 1
+    }
+    name = choose_filter(run, verdicts, next(iter(found)) or "#1", context).replace("#1", "")
+    runs.declare(run, results, name)
+    if run.protocol.get("scoring") == GENERATED:
+        run.protocol["filter"] = name or None
+    return list(found[name].values())
 
 
 def _task(
-    source: Source, rows: Iterator[Fields], results: Fields, task: str, context: Context
-) -> Iterator[Record]:
-    if (first := next(rows, None)) is None:
-        raise Skip("no records")
-    generated = not has_likelihoods(first)
+    source: Source, rows: list[tuple[Any, Fields]], results: Fields, task: str, context: Context
+) -> Iterator[Sheet]:
+    source.place, first = rows[0]
+    generated = not tasks.has_likelihoods(first)
     run = runs.describe(source, results, task, generated=generated)
-    config = runs.task_config(results, task)
-    # A task with one filter is read by it, whatever the user asks of the others.
-    several = generated and (not config or len(config.get("filter_list") or ()) > 1)
-    name, rows = _one_filter(
-        source, first, rows, config, context.filter if several else None, context
-    )
-    totals, size = runs.totals(results, task, name)
-    rows, again = itertools.tee(rows) if context.tasks == "all" else (rows, None)
-    try:
-        if generated:
-            run.protocol |= {"scoring": GENERATED, "filter": name or None}
-            metric, records = read_generated(source, run, first, rows, context)
-        else:
-            delimiter = str(config.get("target_delimiter", " "))
-            metric, records = read_likelihoods(source, run, first, rows, delimiter, context)
-    except NotChoice:
-        if again is None:
-            raise
-        declared = runs.metrics_of(results, task)
-        lower = [name for name, entry in declared.items() if entry.get("higher_is_better") is False]
-        run.stated = (None, size)
-        means = {name: mean for name, mean in totals.items() if type(first.get(name)) is not list}
-        answers = read_open(run, first, again, lower, context)
-        return graded.records(run, answers, context, list(declared), means)
-    run.stated = (totals.get(metric or ""), size)
-    return records
+    rows = one_filter(run, source, rows, results, context)
+    delimiter = str(runs.task_config(results, task).get("target_delimiter", " "))
+    reader = tasks.Task(source, run, rows, context)
+    return grade(run, reader.generated() if generated else reader.likelihoods(delimiter), context)
 
 
-def _one_filter(
-    source: Source,
-    first: Fields,
-    rows: Iterator[Fields],
-    task: Fields,
-    wanted: str | None,
-    context: Context,
-) -> tuple[str, Iterator[Fields]]:
-    """Each item is written once per filter. Before 0.4.7 only the order tells them apart."""
-    names = [str(entry.get("name")) for entry in task.get("filter_list") or []]
-    chosen = wanted or first.get("filter") or next(iter(names), "")
-
-    def kept() -> Iterator[Fields]:
-        times: Counter[Any] = Counter()
-        failures: Counter[str] = Counter()
-        seen, others = set(), set()
-        for row in itertools.chain([first], rows):
-            doc_id = row["doc_id"]
-            if (name := row.get("filter")) is None:
-                turn = times[doc_id]
-                times[doc_id] += 1
-                name = names[turn] if turn < len(names) else f"#{turn + 1}" if turn else ""
-            if row.get("filtered_resps") == _NO_MATCH:
-                failures[name or "#1"] += 1
-            if name != chosen:
-                others.add(name or "#1")
-            elif doc_id in seen:
-                context.account.leave_out(source.name, "an id written twice; the first counts")
-            else:
-                seen.add(doc_id)
-                yield row
-        if not seen:
-            raise source.error(f"no filter is named {chosen!r}. It has {some(sorted(others))}.")
-        if others:
-            text = f"Used filter {chosen or '#1'!r}, not {some(sorted(others))} (see --filter)"
-            context.account.note(text, source.name)
-            best = min(sorted(others), key=failures.__getitem__)
-            if not wanted and failures[chosen or "#1"] - failures[best] > len(seen) / 4:
-                text = f"Filter {chosen or '#1'!r} finds far fewer answers than --filter {best}, in"
-                context.account.warn(text, source.name)
-
-    return chosen, kept()
-
-
-FORMAT = Format("lm-eval", is_sample, read_samples)
+FORMAT = Format(
+    "lm-eval",
+    lambda row: is_sample(row) or bool(_by_task(row)),
+    read_samples,
+    runs.is_results,
+    "the files that --log_samples writes",
+    runs.promised,
+)
