@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
 BIN := $(VENV)/bin
-SHAPED := nrmjax.model,nrmjax.fitting.engine.derivatives,nrmjax.fitting.penalty,nrmjax.fitting.ranks
+SHAPED := nrmjax.model,nrmjax.fitting.blocks.derivatives,nrmjax.fitting.ranks
 
 .PHONY: demo test shapes floors lint package
 
@@ -16,7 +16,7 @@ test: $(VENV)/.installed-dev
 shapes: $(VENV)/.installed-dev
 	PYTHONPATH=tests JAX_NUMPY_RANK_PROMOTION=raise $(BIN)/python -m pytest $(PYTEST_ARGS) \
 		--jaxtyping-packages=$(SHAPED),shapes.checked -k "not mistakes" \
-		tests/model/test_llm_nrm.py tests/model/fleet tests/fitting/test_problem.py tests/fitting/test_ranks.py
+		tests/model/test_llm_nrm.py tests/model/fleet tests/fitting/blocks/test_derivatives.py tests/fitting/test_ranks.py
 
 # The tests with every dependency at the lowest version that pyproject.toml allows.
 floors: | $(BIN)/pip

@@ -16,9 +16,9 @@ import numpy as np
 
 import nrmjax
 from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, row
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.progress import silent
 from nrmjax.sampling.chains import Sampler
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.coordinates.target import Target
 from nrmjax.sampling.trace import Plan
 from nrmjax.studies.arena.bootstrap import bootstrap_spearman

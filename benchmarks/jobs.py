@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from nrmjax.fitting.blocks.gradient import gradient_pass
 
 import nrmjax
 from benchmarks import common
 from nrmjax.data.responses import load_archive
-from nrmjax.fitting.engine.gradient import gradient_pass
-from nrmjax.fitting.engine.layout import Layout
-from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.blocks.layout import Layout
 from nrmjax.model.observation import ObservationRule
+from nrmjax.sampling.coordinates.packing import Rows
 
 
 def seconds(function, repeats=1):

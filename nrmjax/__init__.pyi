@@ -8,6 +8,7 @@ from .comparing.verdicts import check as check
 from .data.responses import Responses as Responses
 from .errors import InputError as InputError
 from .errors import NrmjaxWarning as NrmjaxWarning
+from .fitting.mode import find_mode as find_mode
 from .fitting.result import Fit as Fit
 from .fitting.result import load as load
 from .fitting.run import fit as fit

@@ -59,7 +59,7 @@ def by_benchmark(fit: Fit) -> pd.DataFrame:
 
 
 def breakdown(fit: Fit, found: Survey) -> Breakdown:
-    data, credit, weight = fit.responses, fit.responses.credit, fit.weights[:, None]
+    data, credit, weight = fit.responses, fit.marks().credit, fit.weights[:, None]
     names, group = np.unique(data.benchmark, return_inverse=True)
     sums = np.zeros((5, data.n_llms, len(names)))
     for j in np.flatnonzero(found.seen.any(1)):
@@ -98,7 +98,7 @@ def breakdown(fit: Fit, found: Survey) -> Breakdown:
 def _calibrated(lead: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The chance that the top option is right, matched to the LLM's overall accuracy."""
     some = slice(None, None, 1 + len(lead) // _CALIBRATION_ITEMS)
-    slope, shift = calibrate(lead[some], right[some], 1.5)
+    slope, shift = calibrate(lead[some], right[some], 1.5, 0.75)
     for _ in range(2):
         p = expit(slope * lead + shift)
         shift += (right - p).sum() / (p @ (1 - p) + 1)

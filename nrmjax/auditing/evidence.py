@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.special import softmax
 
 from nrmjax.auditing.miskeys import BlindCurves, blind_curves
-from nrmjax.auditing.votes import GroupVotes, ability_groups, cast_votes, item_blocks
+from nrmjax.auditing.votes import USABLE, GroupVotes, ability_groups, cast_votes, item_blocks
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.data.scored import optionless
 from nrmjax.model.equations import option_curves
-from nrmjax.model.observation import ObservationRule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Evidence:
         halves, squares = ability_groups(theta, active, 2), np.zeros(data.n_items)
         half_key = np.zeros((2, data.n_items))
         for items, _ in item_blocks(data, depth=data.n_llms):
-            on_key = cast_votes(data, ObservationRule(), items).on_key
+            on_key = cast_votes(data, USABLE, items).on_key
             half_key[:, items], squares[items] = halves @ on_key, halves.sum(0) @ on_key**2
         return cls(
             data,
@@ -56,7 +57,7 @@ class Evidence:
             weight,
             blind_curves(data, theta, weight),
             answered.sum(0),
-            data.credit.sum(0, dtype=float),
+            marks(data, USABLE.unparsed).credit.sum(0, dtype=float),
             GroupVotes.of(data, theta, active),
             halves @ answered,
             half_key,
@@ -88,7 +89,7 @@ class Evidence:
     @functools.cached_property
     def strong(self) -> Float[np.ndarray, "items options"]:
         """A strong LLM's chance of each option."""
-        return self.at(np.array([self.curves.strong]))[0]
+        return softmax(self.curves.logits(self.data.key).astype(float), 1)
 
     def at(self, theta: Float[np.ndarray, " thetas"]) -> Float[np.ndarray, "thetas items options"]:
         return option_curves(self.curves.slopes, self.curves.intercepts, self.data.n_options, theta)

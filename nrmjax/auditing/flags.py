@@ -8,6 +8,7 @@ from nrmjax.auditing.duplicates import item_text
 from nrmjax.auditing.evidence import Evidence
 from nrmjax.auditing.votes import Votes
 from nrmjax.data.content import plain
+from nrmjax.data.credit import vectors
 from nrmjax.data.responses import LETTERS
 
 Reasons = dict[int, str]
@@ -123,7 +124,7 @@ def misfit(seen: Evidence) -> Reasons:
     if not judged.any():
         return {}
     # Probabilities vary less than choices do, and by how much depends on the LLMs.
-    choices = 1 - data.has_probs.sum(0) / np.maximum(seen.count, 1)
+    choices = 1 - vectors(data).sum(0) / np.maximum(seen.count, 1)
     dispersion = np.maximum(np.median((statistic / chdtri(freedom, 0.5))[judged]), choices)
     reasons = {}
     for i in _where(judged & (statistic > dispersion * chdtri(freedom, limit.MISFIT_LEVEL))):

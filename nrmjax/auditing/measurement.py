@@ -60,7 +60,7 @@ def nominal_model(fit: Fit, curves: BlindCurves | None = None) -> LLMNRM:
     """The fit's model if it has option curves; otherwise Bock's, refitted at its abilities."""
     if isinstance(fit.model, LLMNRM):
         return fit.model
-    slopes, intercepts, _ = curves or blind_curves(fit.responses, fit.theta, fit.weights)
+    slopes, intercepts, *_ = curves or blind_curves(fit.responses, fit.theta, fit.weights)
     intercepts = np.nan_to_num(intercepts, neginf=0)
     return LLMNRM.for_data(fit.responses, theta=fit.theta, slopes=slopes, intercepts=intercepts)
 
@@ -79,12 +79,12 @@ def information_curve(model: LLMNRM, theta: Float[np.ndarray, " llms"]) -> pd.Da
 
 
 def assess(fit: Fit, found: Survey, results: Breakdown, model: LLMNRM) -> Reliability:
-    data, active = fit.responses, found.seen.any(1)
+    active = found.seen.any(1)
     theta, weight = fit.theta[active], fit.weights[active]
     variance = spread_of(theta, weight)[1] ** 2
     findings = {} if fit.converged else {"Caution": f"The {NOT_CONVERGED}."}
     names, group = results.benchmarks, results.group
-    right = data.credit
+    right = fit.marks().credit
     per_benchmark, overall = _accuracy_reliability(right, found.seen, group, fit.weights)
     if fit.theta_covariance is None:
         value, of = overall, "accuracy (this fit gives θ no errors)"

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.special import softmax
 
-from nrmjax.auditing.votes import cast_votes, item_blocks, spread_of
+from nrmjax.auditing.votes import USABLE, cast_votes, item_blocks, spread_of
 from nrmjax.data.responses import Responses
-from nrmjax.model.observation import ObservationRule
+from nrmjax.model import equations
+from nrmjax.model.equations import Traits
 
 _STRONGEST = 2.0  # in standard deviations of the fleet; further out, a few LLMs would decide
 _SLOPE_SD, _INTERCEPT_SD = 0.5, 2.0
 _PSEUDO_ANSWERS = 1.0
+_KEY_GAIN = 1.0  # in logits, for each standard deviation of a usual fleet
 _NODES = 9
 _TOLERANCE, _MAX_STEPS = 1e-2, 50
 
@@ -28,20 +31,30 @@ class BlindCurves(NamedTuple):
         slopes: 0 in padding.
         intercepts: -inf in padding.
         strong: The ability at which options are compared: that of the best LLM.
+        beyond: How far that is above the best LLM that answered each item.
+        usual_gain: How fast a usual key gains on its distractors.
     """
 
     slopes: Float[np.ndarray, "items options"]
     intercepts: Float[np.ndarray, "items options"]
     strong: float
+    beyond: Float[np.ndarray, " items"]
+    usual_gain: float
 
-    def logits(self) -> Float[np.ndarray, "items options"]:
-        return self.slopes * self.strong + self.intercepts
+    def logits(self, key: Int[np.ndarray, " items"]) -> Float[np.ndarray, "items options"]:
+        """A strong LLM's. Past an item's best answerer, its key gains as is usual."""
+        logits, rows = (
+            self.slopes * (self.strong - self.beyond)[:, None] + self.intercepts,
+            np.arange(len(key)),
+        )
+        logits[rows, key] += self.beyond * self.usual_gain
+        return logits
 
     def rivals(
         self, key: Int[np.ndarray, " items"]
     ) -> tuple[Int[np.ndarray, " items"], Float[np.ndarray, " items"]]:
         """The distractor that a strong LLM likes best, and its log-odds against the key."""
-        logits, rows = self.logits(), np.arange(len(key))
+        logits, rows = self.logits(key), np.arange(len(key))
         stated = logits[rows, key]
         logits[rows, key] = -np.inf
         return logits.argmax(1), (logits.max(1) - stated).astype(float)
@@ -59,12 +72,14 @@ def blind_curves(
     curves = np.zeros((2, data.n_items, data.n_options.max()), np.float32)
     curves[1] = -np.inf
     for items, width in item_blocks(data, depth=max(data.n_llms, 64)):
-        votes = cast_votes(data, ObservationRule(), items).totals(weights).spread_like_the_rest()
+        votes = cast_votes(data, USABLE, items).totals(weights).spread_like_the_rest()
         votes += _PSEUDO_ANSWERS / width * weights.sum(1, keepdims=True) / weights.sum()
         curves[:, items, :width] = _newton(votes, nodes).transpose(0, 2, 1)
     slopes = curves[0] / sd
     strong = min(float(theta[weight > 0].max()), mean + _STRONGEST * sd)
-    return BlindCurves(slopes, curves[1] - mean * slopes, strong)
+    order = np.argsort(-theta)
+    beyond = np.maximum(strong - theta[order[data.answered[order].argmax(0)]], 0)
+    return BlindCurves(slopes, curves[1] - mean * slopes, strong, beyond, _KEY_GAIN / sd)
 
 
 def _interpolation(
@@ -90,9 +105,7 @@ def _newton(
     active, k, d = np.arange(n_items), np.arange(width), np.arange(2 * width)
     for _ in range(_MAX_STEPS):
         now, seen = x[:, :, active], votes[:, :, active]
-        logits = now[0][:, None] * nodes[:, None] + now[1][:, None]
-        p = np.exp(logits - logits.max(0))
-        p /= p.sum(0)
+        p = softmax(equations.logits(Traits(nodes[:, None]), *now[:, :, None], None, 0), 0)
         total = seen.sum(0)
         gradient = (basis @ (seen - total * p)).transpose(1, 0, 2) - precision * now
         # The Hessian is diagonal blocks less one outer product per node.

@@ -7,11 +7,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Float16, Float32, Int
-from scipy.special import expit
 
 from nrmjax.auditing.votes import at_key, cast_votes, item_blocks
+from nrmjax.data.credit import vectors
 from nrmjax.errors import InputError
 from nrmjax.fitting.result import Fit
 from nrmjax.model import equations
@@ -61,7 +62,7 @@ def survey(fit: Fit) -> Survey:
     n_active = int((count > 0).sum())
     ranked = np.flatnonzero(count)[np.argsort(theta[count > 0], kind="stable")]
     panel = ranked[np.linspace(0, n_active - 1, min(n_active, _PANEL)).round().astype(int)]
-    greedy = (2 * data.has_probs.sum(1) > count)[:, None]
+    greedy = (2 * vectors(data).sum(1) > count)[:, None]
 
     weight = fit.weights[panel].astype(np.float32)
     root, lead = np.sqrt(weight)[:, None], np.empty(seen.shape, np.float16)
@@ -111,27 +112,17 @@ def predictions(fit: Fit) -> Iterator[Block]:
 
 
 def _nominal_predictions(fit: Fit, model: LLMNRM) -> Iterator[Block]:
-    """Eq. 13 without compiling anything. A test holds it to the model's own probabilities."""
-    data = fit.responses
-    values: dict[str, Any] = {k: v.astype(np.float32) for k, v in model.parameters().items()}
-    theta = values["theta"][:, None]
-    difficulty = np.asarray(model.difficulty(), np.float32) if "fallback" in values else None
-
-    def per_llm(name: str, width: int) -> Any:
-        if name not in values:
-            return None
-        return values[name][..., None] if name == "sharpness" else values[name].T[:width, :, None]
-
+    """In NumPy, since the blocks come in many shapes."""
+    data, host = fit.responses, jax.tree.map(lambda x: np.asarray(x, np.float32), model)
+    llm, gated = host.traits(), model.switches.gate
+    difficulty = np.asarray(model.difficulty(), np.float32) if gated else None
     for items, width in item_blocks(data, depth=data.n_llms):
-        llm = equations.Traits(theta, per_llm("sharpness", width), per_llm("position_bias", width))
-        a, c = (values[name][items, :width].T[:, None].copy() for name in ("slopes", "intercepts"))
+        traits = jax.tree.map(lambda x, width=width: x[:width] if x.ndim == 3 else x, llm)
+        a, c = (x[items, :width].T[:, None].copy() for x in (host.slopes, host.intercepts))
+        b: Any = None if difficulty is None else difficulty[items][None]
         positional: Any = data.positional[items][None].astype(np.float32)
-        logits, gate = np.asarray(equations.logits(llm, a, c, None, positional)), None
-        if difficulty is not None:
-            gate = values["gate_intercept"] - values["gate_slope"] * (theta - difficulty[items])
-            gate = expit(gate)
-            logits *= 1 - gate
-            logits += gate * positional * per_llm("fallback", width)
+        logits = np.asarray(equations.logits(traits, a, c, b, positional))
+        gate = np.asarray(equations.gate(traits, b)) if gated else None
         logits -= logits.max(0)
         p = np.exp(np.maximum(logits, -30, out=logits), out=logits)  # denormal numbers are slow
         p /= p.sum(0)

@@ -7,8 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
 from nrmjax.data.responses import Responses
-from nrmjax.model.observation import ObservationRule
+from nrmjax.model.observation import ObservationRule, gather_cells
 
+# An unparsed answer is no vote for any option, and no evidence against a key.
+USABLE = ObservationRule("omit")
 _BLOCK_ENTRIES = 2**19
 _MAX_GROUPS, _GROUP_SIZE = 7, 5
 
@@ -64,7 +66,7 @@ class GroupVotes(NamedTuple):
         placed = np.zeros((data.n_options.max(), count, data.n_items), np.float32)
         unplaced = np.zeros_like(placed[0])
         for items, width in item_blocks(data, depth=data.n_llms):
-            totals = cast_votes(data, ObservationRule(), items).totals(groups)
+            totals = cast_votes(data, USABLE, items).totals(groups)
             placed[:width, :, items], unplaced[:, items] = totals.placed, totals.unplaced
         return cls(groups @ theta / np.maximum(groups.sum(1), 1e-9), placed, unplaced)
 
@@ -111,15 +113,9 @@ def item_blocks(
 
 def cast_votes(data: Responses, rule: ObservationRule, items: Int[np.ndarray, " block"]) -> Votes:
     """Each LLM's answers to one block of `item_blocks`."""
-    width, choice = int(data.n_options[items[0]]), data.choice.take(items, 1)
+    width = int(data.n_options[items[0]])
+    cells = gather_cells(data, rule._replace(censored=False), items, width)
     option = np.arange(width, dtype=np.int8)[:, None, None]
-    if data.probs is None:
-        placed = (choice == option).astype(np.float32)
-    else:
-        placed = np.moveaxis(data.probs.take(items, 1)[:, :, :width], -1, 0).copy()
-        if (plain := np.isnan(placed[0])).any():
-            np.copyto(placed, choice == option, where=plain)
-    if data.partial is not None and width == 2:
-        partial = data.partial.take(items, 1)
-        np.copyto(placed, [partial, 1 - partial], where=~np.isnan(partial))
-    return Votes(placed, rule.wrong(choice).astype(np.float32), option == data.key[items])
+    placed = (cells.choice == option).astype(np.float32) if cells.probs is None else cells.probs
+    unplaced = cells.wrong * (1 - placed.sum(0)) if cells.wrong.any() else 0 * placed[0]
+    return Votes(np.ascontiguousarray(placed), unplaced, option == data.key[items])

@@ -34,16 +34,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tether",
         type=float,
         metavar="X",
-        help="how firmly θ is held to right and wrong (default 3); 0 leaves the pattern alone",
+        help="how firmly θ is held to right and wrong (default: 10 or more); 0 leaves the pattern alone",
     )
     add("--gate", choices=["auto", "open", "shut"], default="auto", help="the fallback gate")
-    add("--unparsed", choices=["omit", "wrong"], default="omit", help="how to count such answers")
+    add(
+        "--unparsed",
+        choices=["wrong", "omit"],
+        default="wrong",
+        help="how to count answers that name no option (default: wrong)",
+    )
     add("--choices-only", action="store_true", help="reduce probabilities to their top option")
     add("--abilities", choices=["benchmark"], help="add one ability per benchmark")
     add_group_argument(parser, "let these benchmarks share one ability")
     add("--start", metavar="OLD", help="start from this earlier fit, which is quicker")
     add("--anchor", metavar="OLD", help="keep the scale of this earlier fit, and report drift")
-    add("--tolerance", type=float, default=0.02, help="in standard errors of θ (default 0.02)")
+    add("--tolerance", type=float, help="in standard errors of θ (default 0.05)")
     add("--max-steps", type=int, metavar="N", help="stop here, converged or not")
     add_input_arguments(parser)
 

@@ -67,8 +67,8 @@ def publish(
         _remove_stale(Path(folder) / name)
     console.say(fit.headline() + "\n")
     print_leaderboard(board)
-    for topic, name in (("abilities", "verdict"), ("anchor", "summary")):
-        if sentence := fit.settings.get(topic, {}).get(name):
+    for topic, name in (("link", "summary"), ("abilities", "verdict"), ("anchor", "summary")):
+        if sentence := (fit.settings.get(topic) or {}).get(name):
             console.say(f"\n{sentence}")
     console.note(f"Wrote {', '.join(writers)} to {folder}")
     if public:

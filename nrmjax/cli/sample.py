@@ -92,7 +92,7 @@ def _fit(args: argparse.Namespace) -> "Fit":
         model=args.model or "llm-nrm",
         gate={"open": True, "shut": False}.get(args.gate),
         tether=args.tether,
-        unparsed=args.unparsed or "omit",
+        unparsed=args.unparsed or "wrong",
     )
 
 

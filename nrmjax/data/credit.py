@@ -29,18 +29,18 @@ class Marks(NamedTuple):
         return self.credit.sum(axis, dtype=float) / np.where(count > 0, count, np.nan)
 
 
-def marks(data: Answers, unparsed: str = "wrong", xp: Any = np) -> Marks:
-    """Mark every answer. `xp` may be `jax.numpy`."""
-    counted = counts(data.choice, unparsed)
-    credit = (data.choice == data.key.astype(np.int8)[None]).astype(np.float32)
+def marks(data: Answers, unparsed: str = "wrong", xp: Any = np, items: Any = slice(None)) -> Marks:
+    """Mark the answers to some or all items. `xp` may be `jax.numpy`."""
+    choice, key = data.choice[:, items], data.key[items][None]
+    credit = (choice == key.astype(np.int8)).astype(np.float32)
     if data.n_samples is not None and data.probs is not None:
-        share = xp.take_along_axis(data.probs, data.key.astype(int)[None, :, None], 2)[..., 0]
-        credit = xp.where((data.n_samples > 0) & ~xp.isnan(share), share, credit)
+        share = xp.take_along_axis(data.probs[:, items], key.astype(int)[..., None], 2)[..., 0]
+        credit = xp.where((data.n_samples[:, items] > 0) & ~xp.isnan(share), share, credit)
     if data.partial is not None:
-        credit = xp.where(xp.isnan(data.partial), credit, data.partial)
+        credit = xp.where(xp.isnan(data.partial[:, items]), credit, data.partial[:, items])
     if unparsed == "wrong" and data.letter_mass is not None:
-        credit = credit * usable_share(data, xp)
-    return Marks(credit, counted)
+        credit = credit * usable_share(data, xp, items)
+    return Marks(credit, counts(choice, unparsed))
 
 
 def counts(choice: Any, unparsed: str) -> Bool[Any, "*cells"]:
@@ -50,11 +50,22 @@ def counts(choice: Any, unparsed: str) -> Bool[Any, "*cells"]:
     return (choice != MISSING) & (choice != UNPARSED) if unparsed == "omit" else choice != MISSING
 
 
-def repeated(data: Answers) -> Bool[Any, "#llms items"]:
+def repeated(data: Answers, items: Any = slice(None)) -> Bool[Any, "#llms items"]:
     """Cells that may be a mean of several answers. Their `letter_mass` is the usable share."""
-    return data.scored[None] if data.n_samples is None else data.scored[None] | (data.n_samples > 0)
+    scored = data.scored[items][None]
+    return scored if data.n_samples is None else scored | (data.n_samples[:, items] > 0)
 
 
-def usable_share(data: Answers, xp: Any = np) -> Float[Any, "llms items"]:
+def usable_share(data: Answers, xp: Any = np, items: Any = slice(None)) -> Float[Any, "llms items"]:
     """The share of each cell's repeats from which an answer could be read."""
-    return xp.where(repeated(data), xp.nan_to_num(data.letter_mass, nan=1), np.float32(1))
+    mass = xp.nan_to_num(data.letter_mass[:, items], nan=1)
+    return xp.where(repeated(data, items), mass, np.float32(1))
+
+
+def vectors(data: Answers) -> Bool[np.ndarray, "llms items"]:
+    """Cells that hold an LLM's own probabilities, and not the frequencies of its repeats."""
+    return data.has_probs & ~repeated(data)
+
+
+def mostly_vectors(data: Answers) -> bool:
+    return bool(2 * vectors(data).sum() > data.answered.sum())

@@ -46,7 +46,7 @@ def anchored(new: Fit, old: Fit) -> Fit:
         noise = np.where(np.isnan(noise) & ~np.isnan(target), 0, noise)
     linking = np.isfinite(target + noise + _variance(new))
     scale, shift = _link(*(x[linking] for x in (theta, _variance(new), target, noise)))
-    model = rescaled(new.model, scale, shift)
+    model = new.model.rescaled(scale, shift)
 
     drift = scale * theta + shift - target
     limit = np.maximum(_OUTLIER * np.sqrt(scale**2 * _variance(new) + noise), _DRIFT)
@@ -84,6 +84,8 @@ def anchored(new: Fit, old: Fit) -> Fit:
     return dataclasses.replace(
         new,
         model=model,
+        prior=new.prior
+        and new.prior.on(dataclasses.replace(new.prior.measured, anchor=(scale, shift))),
         theta_covariance=None
         if covariance is None
         else scale**2 * covariance + size**2 / linking.sum(),
@@ -95,21 +97,6 @@ def anchored(new: Fit, old: Fit) -> Fit:
             for k in {**new.flags, **found.flags}
         },
     )
-
-
-def rescaled(model: LLMNRM, scale: float, shift: float) -> LLMNRM:
-    """The same model with `scale` θ + `shift` for θ.
-
-    With the gate shut its probabilities are unchanged. Eq. 10 is expanded about θ = 0, so with the
-    gate open a shift moves them slightly.
-    """
-    values = {name: x.astype(float) for name, x in model.parameters().items()}
-    values["theta"] = scale * values["theta"] + shift
-    values["slopes"] /= scale
-    values["intercepts"] -= shift * values["slopes"]
-    if "gate_slope" in values:
-        values["gate_slope"] /= scale
-    return LLMNRM.from_parameters(model.design, values, model.epsilon / scale)
 
 
 def _variance(fit: Fit) -> Float[np.ndarray, " llms"]:

@@ -4,9 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, some
-from nrmjax.fitting.clusters import FEW_CLUSTERS, effective_clusters
+from nrmjax.fitting.errors.clusters import FEW_CLUSTERS, effective_clusters
 from nrmjax.fitting.result import Fit
 from nrmjax.model.fleet.tally import Tally
 from nrmjax.model.observation import ObservationRule
@@ -64,9 +65,9 @@ def check_calibratable(data: Responses, rule: ObservationRule) -> None:
 
 
 def before_fitting(data: Responses, rule: ObservationRule) -> Cautions:
-    tally = Tally.of(data, rule)
-    found, seen = Cautions(data.models), rule.observed(data.choice)
-    count, per_item, right = tally.count, seen.sum(0), data.correct.sum(1)
+    credit, seen = marked = marks(data, rule.unparsed)
+    found, tally = Cautions(data.models), Tally.of(data, marked)
+    count, per_item, right = tally.count, seen.sum(0), credit.sum(1, dtype=float)
     if (count > 0).sum() < _FEW_LLMS:
         found.notes.append(
             f"With only {(count > 0).sum()} LLMs the items are loosely calibrated, and θ says "
@@ -76,16 +77,6 @@ def before_fitting(data: Responses, rule: ObservationRule) -> Cautions:
         found.notes.append(
             f"No LLM answered {some(data.items[per_item == 0])}. Such items keep their prior."
         )
-    if tally.choices.sum() and tally.vectors.sum():
-        greedy = tally.choices > tally.vectors
-        if greedy.any() and (tally.vectors > tally.choices).any():
-            found.flag(
-                greedy,
-                "choices in a mixed fleet",
-                "The other LLMs give probabilities. A greedy choice looks sharper than any "
-                "probability, which can shift θ by more than its error. For a like-for-like "
-                "ranking, fit on choices alone (--choices-only, or data.as_choices()).",
-            )
     found.flag(count == 0, "no responses", "θ is the prior's: 0 ± 1.")
     found.flag(
         (count > 0) & (count < _FEW_ANSWERS),
@@ -116,6 +107,12 @@ def after_fitting(found: Cautions, fit: Fit) -> None:
         )
     if fit.theta_covariance is None:
         return
+    found.flag(
+        np.isin(data.models, (fit.settings.get("link") or {}).get("chosen", [])),
+        "items chosen by other answers",
+        "It seems to have taken only items that other LLMs failed, or only those that they passed. "
+        "Such items cannot place an LLM, so its range is wide. Run it on some random items too.",
+    )
     low, high = fit.rank_range
     if (high - low == data.n_llms - 1).all():
         found.notes.append(

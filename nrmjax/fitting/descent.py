@@ -10,11 +10,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from nrmjax.compute.compiling import compiler_options, stored
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.fitting.engine.compiling import compiler_options, stored
-from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.newton import Stop
+from nrmjax.fitting.estimate import ADVICE, Estimate
 from nrmjax.progress import Tick
 
 Optimizer = optax.GradientTransformation
@@ -82,7 +81,7 @@ class Descent(NamedTuple):
             found = found._replace(loss=loss, steps=steps, converged=converged)
             if converged:
                 break
-        return reached, found._replace(advice=Stop.OPTIMIZER.value)
+        return reached, found._replace(advice=ADVICE["optimizer"])
 
 
 def _finite(value: Array, steps: int) -> float:

@@ -1,4 +1,4 @@
-"""Eliminate the items: given the LLMs, each is a small problem of its own, solved by Newton."""
+"""The inner loop: given the LLMs, each item is a small problem of its own, solved by Newton."""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from nrmjax.fitting.engine import derivatives
-from nrmjax.fitting.engine.compiling import Kernel, stored, sum_over_llms
-from nrmjax.fitting.engine.derivatives import Blocks, BlockView, CellTerms, Items, terms
-from nrmjax.fitting.engine.layout import Block, Layout, over_blocks
-from nrmjax.fitting.engine.packing import Rows
-from nrmjax.fitting.engine.sweeping import sweep, total_loss
-from nrmjax.model.prior import ItemPrior
+from nrmjax.compute.compiling import Kernel, stored, sum_over_llms
+from nrmjax.fitting.blocks import derivatives, sweeping
+from nrmjax.fitting.blocks.derivatives import Blocks, BlockView, CellTerms, Items, terms
+from nrmjax.fitting.blocks.layout import Block, Layout, over_blocks
+from nrmjax.model.gauge import Unconstrained
+from nrmjax.model.prior import ItemPrior, Prior
 
 _MAX_STEPS = 40
 _LONGEST_STEP = 2.0
@@ -23,35 +22,71 @@ _LONGEST_STEP = 2.0
 _SOLVED = 1e-3, 3e-5
 
 
-def invert(blocks: Blocks) -> tuple[Blocks, Float[Array, " items"]]:
-    """Inverses of symmetric matrices, and their smallest pivots, by the sweep operator.
+class ItemState(NamedTuple):
+    """The items of one chunk, a block at a time.
+
+    Attributes:
+        values: The slopes and the intercepts.
+        variance: Theirs, given the LLMs.
+        loss: Minus the item's log-likelihood and log prior.
+        ease: Its block's, in the prior.
+        copies: How many times it counts.
+    """
+
+    values: Float[Array, "*blocks 2 options items"]
+    variance: Float[Array, "*blocks 2 options items"]
+    loss: Float[Array, "*blocks items"]
+    ease: Float[Array, "*blocks items"]
+    copies: Float[Array, "*blocks items"]
+
+
+class Profile(NamedTuple):
+    """The likelihood and the items' prior as a loss of the LLMs, with every item at its best.
+
+    Attributes:
+        change: Since the items were last solved. It is summed item by item, since float32 cannot
+            tell two totals apart.
+        information: The diagonal of the Fisher information, given the items.
+        dispersion: Over probability vectors: Σ (y − p)², Σ p (1 − p), and the degrees of freedom.
+    """
+
+    loss: Float[Any, ""]
+    change: Float[Any, ""]
+    gradient: Unconstrained
+    information: Unconstrained
+    dispersion: Float[Any, " 3"]
+
+
+def item_states(
+    layout: Layout, ease: Any, values: Float[Any, "2 options items"], copies: Any = 1.0
+) -> list[ItemState]:
+    zeros = 0 * values[0, 0]
+    per_item = zeros, zeros if ease is None else zeros + ease, zeros + copies
+    start = layout.scatter(values)
+    return list(map(ItemState, start, start, *map(layout.scatter, per_item)))
+
+
+def compile_ahead(layout: Layout, llms: Unconstrained, epsilon: float) -> None:
+    """Start compiling `solve_items` on a spare core, for arguments of these shapes."""
+    values = np.zeros((2, layout.width, layout.n_items))
+    items = item_states(layout, None, values)
+    sweeping.compile_ahead(solve_items, layout, epsilon, llms, items, Prior().for_items())
+
+
+def invert(blocks: Blocks) -> Blocks:
+    """Inverses of symmetric matrices, by the sweep operator.
 
     The matrices are tiny and many, so this runs across them where LAPACK would run within each.
     """
     index = jnp.arange(len(blocks))[:, None]
 
-    def sweep_one(k: Any, carry: tuple[Blocks, Array]) -> tuple[Blocks, Array]:
-        matrix, smallest = carry
-        here, pivot = index == k, matrix[k, k]
+    def sweep_one(k: Any, matrix: Blocks) -> Blocks:
+        here = index == k
         row = jnp.where(here, -1, matrix[k])
-        other, row, scaled = stored((1.0 - here, row, row / pivot[None]))
-        swept = other[:, None] * other[None] * matrix - row[:, None] * scaled[None]
-        return swept, jnp.minimum(smallest, pivot)
+        other, row, scaled = stored((1.0 - here, row, row / matrix[k, k][None]))
+        return other[:, None] * other[None] * matrix - row[:, None] * scaled[None]
 
-    swept, smallest = jax.lax.fori_loop(0, len(blocks), sweep_one, (blocks, blocks[0, 0]))
-    return -swept, smallest
-
-
-def item_covariance(view: BlockView, t: CellTerms, items: Items, precision: Array) -> Blocks:
-    """Each item's inverse Hessian; the inverse Fisher information where that is not positive."""
-    fisher, exact = derivatives.item_curvature(view, t, items)
-    ridge = jnp.diag(jnp.repeat(precision.ravel(), items.shape[1]))[..., None]
-    if exact is None:
-        return invert(fisher + ridge)[0]
-    inverses, pivots = invert(jnp.concatenate([exact, fisher], -1) + ridge)
-    n = items.shape[-1]
-    convex = pivots[:n] > 0.2 * precision.min()
-    return jnp.where(convex[None, None], inverses[..., :n], inverses[..., n:])
+    return -jax.lax.fori_loop(0, len(blocks), sweep_one, blocks)
 
 
 class _Search(NamedTuple):
@@ -68,23 +103,24 @@ class _Search(NamedTuple):
 
 
 @Kernel
-def chunk_solve(
-    rows: Rows,
-    llms: Float[Array, "rows llms"],
+def solve_items(
+    epsilon: float,
+    llms: Unconstrained,
     count: Any,
     blocks: Block,
-    items: Array,
+    state: ItemState,
     prior: ItemPrior,
-) -> tuple[Array, tuple[Array, Array, Array]]:
-    """Solve a chunk's items, starting from `items`."""
+) -> tuple[Profile, ItemState]:
+    """Solve a chunk's items, each from where it last stood."""
 
-    def one(block: Block, items: Items) -> tuple[Any, Any]:
-        view = BlockView.of(rows, block, prior.probability_weight)
-        mean = stored(prior.mean(view.is_key, view.exists, block.positional))
-        precision = prior.precision
+    def one(block: Block, state: ItemState) -> tuple[Profile, ItemState]:
+        items, precision = state.values, prior.precision
+        view = BlockView.of(block, items.shape[1], epsilon, prior.probability_weight)
+        mean = stored(prior.mean(view.is_key, view.exists, block.positional, state.ease))
+        ridge = jnp.diag(jnp.repeat(precision.ravel(), items.shape[1]))[..., None]
 
         def penalised(t: CellTerms, items: Items) -> Array:
-            return sum_over_llms(t.loss) + 0.5 * (precision * (items - mean) ** 2).sum((0, 1))
+            return sum_over_llms(t.loss) - prior.log_prob(items, mean)
 
         def advance(best: _Search) -> _Search:
             trial = best.items + best.step
@@ -92,7 +128,7 @@ def chunk_solve(
             loss = penalised(t, trial)
             gradient = derivatives.item_gradient(view, t, trial) + precision * (trial - mean)
             gradient = stored(gradient).reshape(-1, loss.size)
-            covariance = item_covariance(view, t, trial, precision)
+            covariance = invert(derivatives.item_information(view, t, trial) + ridge)
             step = -(covariance * gradient[None]).sum(1)
             step = step / jnp.maximum(1, jnp.abs(step).max(0) / _LONGEST_STEP)[None]
             gain = -0.5 * (step * gradient).sum(0)
@@ -114,33 +150,25 @@ def chunk_solve(
             unsolved, advance, _Search(items, never, 0 * items, never, 0 * items, 0)
         )
         items = best.items + jnp.where(best.solved[None, None], best.step, 0)
+        view = view._replace(seen=view.seen.scaled(state.copies[:, None]))
         t = terms(view, llms, items)
-        for_llms = derivatives.llm_gradient(view, t, lambda x: x.sum(1))
-        return for_llms, (penalised(t, items), items, best.variance)
+        loss = sum_over_llms(t.loss) - state.copies * prior.log_prob(items, mean)
+        profile = Profile(
+            loss.sum(),
+            (loss - state.loss).sum(),
+            derivatives.llm_gradient(view, t),
+            derivatives.llm_information(view, t, items),
+            _dispersion(view, block, t),
+        )
+        return profile, state._replace(values=items, variance=best.variance, loss=loss)
 
-    return over_blocks(one, count, blocks, items)
-
-
-class Solved(NamedTuple):
-    """The objective with the items at their best: likelihood and item priors, no LLM prior."""
-
-    loss: float
-    gradient: Float[np.ndarray, "rows llms"]
-    items: list[Array]
-    item_variance: list[Array]
+    return over_blocks(one, count, blocks, state)
 
 
-def solve_items(
-    layout: Layout,
-    rows: Rows,
-    prior: ItemPrior,
-    llms: Float[np.ndarray, "rows llms"],
-    items: list[Array],
-) -> Solved:
-    loss, gradient, best, variance = 0.0, np.zeros(llms.shape), [], []
-    for chunk, used, (summed, each) in sweep(chunk_solve, layout, rows, llms, items, prior):
-        loss += total_loss(chunk, each[0])
-        chunk.add(gradient, [used], summed)
-        best.append(each[1])
-        variance.append(each[2])
-    return Solved(loss, gradient, best, variance)
+def _dispersion(view: BlockView, block: Block, t: CellTerms) -> Float[Array, " 3"]:
+    if block.cells.vector is None:
+        return jnp.zeros(3)
+    misfit = (t.residual**2).sum(0) / jnp.maximum(t.total, 1e-6) ** 2
+    spread, freedom = 1 - (t.probs**2).sum(0), (view.exists.sum(0) - 1.0)[:, None]
+    weight = block.cells.vector * block.weight
+    return jnp.stack([sum_over_llms(weight * x).sum() for x in (misfit, spread, freedom)])

@@ -15,7 +15,8 @@ from nrmjax.fitting.descent import Descent
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.paper import inverse_softplus
 from nrmjax.model.base import Model
-from nrmjax.model.llm_nrm import LLMNRM, POSITIVE
+from nrmjax.model.equations import POSITIVE
+from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.posterior import log_posterior
 

@@ -1,6 +1,5 @@
-"""The default objective under a user's Optax optimiser. Newton's method only judges the result."""
+"""The default objective under a user's Optax optimiser. The default loop only judges the result."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,14 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nrmjax.compute.devices import device_float
 from nrmjax.data.responses import Responses
+from nrmjax.fitting.blocks.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.descent import Descent
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.losses import Named, Tiling, nominal_loss
-from nrmjax.fitting.newton import Newton, State, Stop
-from nrmjax.fitting.penalty import Matrix
+from nrmjax.fitting.items import item_states
+from nrmjax.fitting.mode import Problem, State
+from nrmjax.fitting.search import Stop
 from nrmjax.model.base import Design
-from nrmjax.model.llm_nrm import EPSILON, LLMNRM, POSITIVE
+from nrmjax.model.equations import POSITIVE
+from nrmjax.model.gauge import Unconstrained
+from nrmjax.model.llm_nrm import EPSILON, LLMNRM
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.posterior import log_prior
 from nrmjax.model.prior import Prior
@@ -30,7 +32,7 @@ class DefaultLoss(NamedTuple):
 
     @classmethod
     def of(cls, data: Responses, rule: ObservationRule, prior: Prior) -> "DefaultLoss":
-        tiling = Tiling.of(data, rule, prior.measured.weight)
+        tiling = Tiling.of(data, rule, prior.measured.weight[:, None])
         return cls(Design.of(data), jax.device_put(prior), tiling)
 
     def __call__(self, raw: Named) -> Float[Array, ""]:
@@ -46,26 +48,32 @@ def descend(
     descent: Descent,
     data: Responses,
     rule: ObservationRule,
-    newton: Newton,
-    llms: Matrix,
-    items: list[Array],
+    problem: Problem,
+    llms: Unconstrained,
+    items: Float[np.ndarray, "2 options items"],
 ) -> State:
-    """Run the optimiser until, with the items solved, Newton's method would take no step."""
-    problem, judge = newton.problem, dataclasses.replace(newton, max_steps=0)
-    rows, layout = problem.penalty.rows, problem.layout
-    slopes, intercepts = layout.gather(items).swapaxes(1, 2)
-    start = _on_positive(rows.unpack(llms), np.log) | {"slopes": slopes, "intercepts": intercepts}
+    """Run the optimiser until, with the items solved, the default loop would hardly move."""
+    start = {name: x.T for name, x in llms.items()} | {
+        "slopes": items[0].T,
+        "intercepts": items[1].T,
+    }
     start = {name: np.array(x, device_float()) for name, x in start.items()}
-
     loss, state = DefaultLoss.of(data, rule, problem.prior), None
-    for raw, steps, _ in descent._replace(max_steps=newton.max_steps).rounds(loss, start):
-        values = _on_positive(jax.device_get(raw), lambda x: np.exp(x, dtype=float))
-        items = layout.scatter(np.stack([values["slopes"].T, values["intercepts"].T]))
-        state = judge.run(judge.init(problem.at(rows.pack(values), items)))._replace(steps=steps)
-        if state.stop is Stop.CONVERGED:
-            return state
+    for raw, steps, _ in descent._replace(max_steps=int(problem.goal.max_steps)).rounds(
+        loss, start
+    ):
+        values = {name: x.T for name, x in jax.device_get(raw).items()}
+        found = np.stack([values.pop("slopes"), values.pop("intercepts")])
+        state = problem.step(
+            problem.start(values, item_states(problem.layout, problem.prior.measured.ease, found))
+        )
+        settled = state.search.calm > 0 and problem.step(state).search.stop == Stop.CONVERGED
+        stop = Stop.CONVERGED if settled else Stop.MAX_STEPS
+        state = state._replace(search=state.search._replace(steps=steps, stop=stop))
+        if settled:
+            break
     assert state is not None
-    return state._replace(stop=Stop.OPTIMIZER)
+    return state
 
 
 def _on_positive(values: Named, function: Any) -> Named:

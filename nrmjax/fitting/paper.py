@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nrmjax.compute.devices import device_float
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
+from nrmjax.fitting.blocks.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.descent import Descent
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.losses import Named, Tiling, nominal_loss
 from nrmjax.fitting.estimate import Estimate
+from nrmjax.model.equations import POSITIVE
 from nrmjax.model.fleet.tally import Tally
-from nrmjax.model.llm_nrm import POSITIVE, Switches
+from nrmjax.model.llm_nrm import Switches
 from nrmjax.model.observation import ObservationRule
 
 
@@ -47,7 +49,7 @@ def _start(data: Responses, rule: ObservationRule, on: Switches) -> Named:
     """The paper gives no starting values. These settle the sign of θ, and no more."""
     one, flat = inverse_softplus(1.0), np.zeros((data.n_llms, data.n_options.max()))
     slopes = centred(np.arange(flat.shape[1]) == data.key[:, None], data)
-    theta = Tally.of(data, rule).starting_theta
+    theta = Tally.of(data, marks(data, rule.unparsed)).starting_theta
     start: Named = {"theta": theta, "slopes": slopes, "intercepts": 0 * slopes}
     if on.sharpness:
         start["sharpness"] = np.full(data.n_llms, one)

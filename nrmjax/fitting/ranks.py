@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
+from nrmjax.data.credit import Marks
 from nrmjax.data.paired import Z95, paired_differences, shared_sums
-from nrmjax.data.responses import Responses
-from nrmjax.model.observation import ObservationRule
 
 PerLLM = Float[np.ndarray, " llms"]
 Pairs = Float[np.ndarray, "llms llms"]
@@ -57,17 +56,17 @@ def ranks_among(
 
 
 def disputed_pairs(
-    theta: PerLLM, covariance: Pairs, data: Responses, rule: ObservationRule
+    theta: PerLLM, covariance: Pairs, marked: Marks, clusters: Int[np.ndarray, " items"]
 ) -> Bool[np.ndarray, "llms llms"]:
     """Pairs that θ orders one way and paired accuracy the other, each at 95%."""
-    credit, seen = data.credit, rule.observed(data.choice)
+    credit, seen = marked
     totals = shared_sums(credit, seen)
     opposed = (_z_scores(theta, covariance) > Z95) & (totals < totals.T)
     blocks = np.array_split(np.argsort(theta), -(-len(theta) // _NEIGHBOURS))
     for lower, upper in itertools.combinations_with_replacement(blocks, 2):
         across = opposed[np.ix_(upper, lower)]
         if (llms := np.union1d(upper[across.any(1)], lower[across.any(0)])).size:
-            paired = paired_differences(credit[llms], seen[llms], data.clusters)
+            paired = paired_differences(credit[llms], seen[llms], clusters)
             opposed[np.ix_(llms, llms)] &= paired.difference < -Z95 * paired.se
     return opposed | opposed.T
 

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Float32
 
 from nrmjax.data import archive, checks
+from nrmjax.data.credit import Marks, marks
 from nrmjax.data.paired import Z95
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
 from nrmjax.data.scored import optionless
@@ -47,6 +48,7 @@ class Fit:
         item_variance: The variances of the slopes and the intercepts, given the LLMs.
         offset_variance: With several abilities, the variances of the offsets and of θ + offset.
         settings: How it was made: `model`, `recipe`, `unparsed`, `steps`, `loss`, `version`, …
+            `settings["link"]` says how the LLMs are linked, unless they answered the same items.
         notes: The warnings raised while fitting.
         flags: Short cautions for single LLMs, by name.
     """
@@ -72,7 +74,7 @@ class Fit:
 
         `theta_low` and `theta_high` bound a 95% interval. `rank_low` to `rank_high` hold the LLM's
         rank with 95% confidence, over all its rivals at once.
-        `accuracy` is over the answered items; `expected_accuracy` is over the whole bank, with the
+        `accuracy` is the mean credit of its answers; `expected_accuracy` is over the whole bank, with the
         model's predictions for the rest.
         """
         self.warn_if_unconverged()
@@ -97,22 +99,22 @@ class Fit:
     def items(self) -> pd.DataFrame:
         """One row per item, in the order of the responses.
 
-        `difficulty` is Eq. 10. `discrimination` is how fast the key's log-odds rise with θ, at
-        θ = 0. `a_A`, `c_A`, … are the slopes and intercepts of the options.
+        `discrimination` is how fast the key's log-odds rise with θ, at θ = 0. `difficulty` is
+        Eq. 10, and blank where they do not rise. `a_A`, `c_A`, … are the slopes and intercepts of the options.
         """
         self.warn_if_unconverged()
         data = self.responses
-        count = self.observation_rule.observed(data.choice).sum(0)
+        marked = self.marks()
         columns: dict[str, Any] = {
             "item": data.items,
             "benchmark": data.benchmark,
             "key": np.where(optionless(data), "", np.array(list(LETTERS))[data.key]),
             "n_options": data.n_options,
-            "n_llms": count,
-            "accuracy": data.credit.sum(0, dtype=float) / np.where(count > 0, count, np.nan),
+            "n_llms": marked.counts.sum(0),
+            "accuracy": marked.accuracy(0),
         }
         if isinstance(self.model, LLMNRM):
-            columns["difficulty"] = np.asarray(self.model.difficulty())
+            columns["difficulty"] = self.model.tabled_difficulty()
             columns["discrimination"] = np.asarray(self.model.discrimination())
             for prefix, values in (("a", self.model.slopes), ("c", self.model.intercepts)):
                 for k, column in enumerate(np.asarray(values).T):
@@ -177,11 +179,20 @@ class Fit:
             self.settings.get("unparsed", "omit"), self.settings.get("censored", True)
         )
 
+    def marks(self) -> Marks:
+        return marks(self.responses, self.observation_rule.unparsed)
+
+    @property
+    def link_summary(self) -> str | None:
+        """How the fleet is linked, unless all its LLMs answered the same items."""
+        return (self.settings.get("link") or {}).get("summary")
+
     @property
     def kinship(self) -> Kinship:
         """That of the objective. Where the fit had none, every LLM has one vote."""
-        fleet = self.prior and self.prior.fleet
-        return fleet.kinship if fleet else Kinship.unrelated(self.responses.n_llms)
+        return (
+            self.prior.measured.kinship if self.prior else Kinship.unrelated(self.responses.n_llms)
+        )
 
     @property
     def weights(self) -> Float[np.ndarray, " llms"]:
@@ -197,7 +208,7 @@ class Fit:
         """Pairs about which θ and paired accuracy significantly disagree. Neither is ahead."""
         if (covariance := self.theta_covariance) is None:
             return np.zeros((self.responses.n_llms,) * 2, bool)
-        return disputed_pairs(self.theta, covariance, self.responses, self.observation_rule)
+        return disputed_pairs(self.theta, covariance, self.marks(), self.responses.clusters)
 
     @functools.cached_property
     def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
@@ -207,7 +218,7 @@ class Fit:
     @functools.cached_property
     def standings(self) -> pd.DataFrame:
         data, theta, covariance = self.responses, self.theta, self.theta_covariance
-        count = self.observation_rule.observed(data.choice).sum(1)
+        marked = self.marks()
         if covariance is None:
             error = np.full(data.n_llms, np.nan)
             low = high = pd.array(error, dtype="Int64")
@@ -220,10 +231,10 @@ class Fit:
             (ranks(theta), low, high),
             theta,
             error,
-            accuracy=data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
+            accuracy=marked.accuracy(),
             expected_accuracy=self.expected_correct.sum(1) / data.n_items,
             sharpness=1.0 if sharpness is None else np.asarray(sharpness, float),
-            n_items=count,
+            n_items=marked.counts.sum(1),
             n_unparsed=(data.choice == UNPARSED).sum(1),
             flags=["; ".join(general + self.flags.get(name, [])) for name in data.models],
         )
@@ -254,7 +265,9 @@ class Fit:
         return f"{llms} × {data.n_items:,} items; {name}; {state}"
 
     def _repr_html_(self) -> str:
-        return fit_html(self.headline(), self.standings, self.notes)
+        return fit_html(
+            self.headline(), self.standings, [*filter(None, [self.link_summary]), *self.notes]
+        )
 
     def __repr__(self) -> str:
         return f"Fit({self.headline()})"

@@ -3,28 +3,25 @@
 import dataclasses
 from typing import Any, Literal
 
-import numpy as np
 import optax
 
 import nrmjax
-from nrmjax.data.responses import UNPARSED, Responses
+from nrmjax.data.responses import Responses
 from nrmjax.errors import warn
 from nrmjax.fitting import cautions, default, paper
 from nrmjax.fitting.abilities.groups import Grouping, read_groups, several_abilities
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.ranks import rank_intervals, ranks
-from nrmjax.fitting.refit import refit
+from nrmjax.fitting.mode import MAX_STEPS
+from nrmjax.fitting.pilot import default_tether
 from nrmjax.fitting.result import Fit
 from nrmjax.fitting.settings import FitSettings
 from nrmjax.fitting.starting import carried_over
 from nrmjax.model.base import Design, Model
 from nrmjax.model.likelihood import check_shape
-from nrmjax.model.llm_nrm import LLMNRM, Switches
+from nrmjax.model.llm_nrm import LLMNRM, Switches, constrained, unconstrained
 from nrmjax.model.observation import ObservationRule
-from nrmjax.model.prior import TETHER, Prior
+from nrmjax.model.prior import Prior
 from nrmjax.progress import Tick, progress_bar
-
-_FEW_UNPARSED = 0.005  # a share of an LLM's answers that cannot move its rank
 
 
 def fit(
@@ -35,7 +32,7 @@ def fit(
     prior: Prior | None = None,
     tether: float | None = None,
     gate: bool | None = None,
-    unparsed: Literal["omit", "wrong"] = "omit",
+    unparsed: Literal["wrong", "omit"] = "wrong",
     abilities: Grouping | None = None,
     start: Fit | None = None,
     anchor: Fit | None = None,
@@ -53,21 +50,21 @@ def fit(
         recipe: "default" is identified, has a prior on every parameter, runs until it converges
             and gives standard errors. "paper" is Eq. 15 by Adam at 0.05 for 2,500 steps.
         prior: Use this prior, and do not choose one from the data.
-        tether: How firmly θ is held to right and wrong: 3 by default, or the given prior's. 0
-            gives θ from the pattern of answers alone, which is unsafe for ranking.
+        tether: How firmly θ is held to right and wrong: the given prior's, or by default 10, and
+            more on banks of over 2,000 items. 0 gives θ from the pattern of answers alone, which is unsafe for ranking.
         gate: Force the fallback gate open or shut. By default it opens on probabilities where it
             improves the fit, and stays shut on choices, where it has several modes.
-        unparsed: Leave unparsed answers out, or count them as wrong.
+        unparsed: Count unparsed answers as wrong, or leave them out, which rewards refusing.
         abilities: Add an ability per group of items: "benchmark", a dictionary that puts
             benchmarks in groups (the others stay alone), or each item's group.
         start: An earlier fit of much the same data. Its prior, gate and parameters are the
             starting point, which is quicker. A warning says so if it cannot serve.
         anchor: An earlier fit whose scale to keep. It also serves as `start`.
-        optimizer: Any Optax optimiser, in place of Newton's method or the paper's Adam.
+        optimizer: Any Optax optimiser, in place of the default loop or the paper's Adam.
         tolerance: Stop when the next step would move no θ by this many standard errors:
-            0.02 by default, or 0.1 with an optimiser.
-        max_steps: The most steps on the whole bank: 200 for Newton's method, 10,000 for an
-            optimiser, and 2,500 for the paper's recipe.
+            0.05 by default, or 0.1 with an optimiser.
+        max_steps: The most steps on the whole bank: 200 by default, 10,000 for an optimiser,
+            and 2,500 for the paper's recipe.
         progress: Show a progress bar. By default it shows in terminals and notebooks.
     """
     settings = FitSettings(
@@ -117,15 +114,13 @@ def fit_checked(
         model, estimate = fit_baseline(data, settings, rule, tick)
     else:
         if settings.recipe == "paper":
-            switches = switches._replace(gate=switches.gate and settings.gate is not False)
+            switches = switches._replace(gate=switches.gate and settings.gate in (None, True))
             estimate = paper.fit_paper(data, rule, switches, settings.descent(data, tick))
         else:
             groups = None if settings.abilities is None else read_groups(settings.abilities, data)
-            steps = default.MAX_STEPS if steps is None else steps
+            steps = MAX_STEPS if steps is None else steps
             how = {"tolerance": settings.tolerance, "max_steps": steps, "tick": tick}
             estimate = _default(data, rule, settings, switches, found, how)
-            if ((data.choice == UNPARSED).sum(1) > _FEW_UNPARSED * data.answered.sum(1)).any():
-                _flag_unparsed(found, data, rule, estimate, how)
             if groups is not None:
                 offsets, about["abilities"] = several_abilities(data, rule, estimate, groups, **how)
                 estimate, offset_variance = offsets.estimate, offsets.variance
@@ -154,6 +149,7 @@ def fit_checked(
             "steps": estimate.steps,
             "loss": float(estimate.loss),
             "gate_evidence": estimate.gate_evidence,
+            "link": estimate.link,
             "version": nrmjax.__version__,
             **about,
         },
@@ -169,15 +165,17 @@ def _default(
     how: dict[str, Any],
 ) -> Estimate:
     prior, gate, start = settings.prior, settings.gate, settings.start or settings.anchor
-    tether = prior.tether if prior else TETHER if settings.tether is None else settings.tether
+    usual = default_tether(data, rule)
+    tether = prior.tether if prior else usual if settings.tether is None else settings.tether
     if settings.optimizer:
         descent = settings.descent(data, how["tick"])
         how = how | {"descent": descent, "max_steps": descent.max_steps}
     values = start and carried_over(start, data, settings.name, tether)
     if start and start.prior and values and gate in (None, "fallback" in values):
         given = prior and dataclasses.replace(prior, fleet=prior.fleet or start.prior.fleet)
-        arguments = Switches.of(values), given or start.prior, values
-        estimate = refit(data, rule, *arguments, own_prior=prior is None, **how)
+        how = how | {"gate": "fallback" in values, "start": values, "tether": tether}
+        how["earlier"] = dataclasses.replace(start.prior, tether=tether)
+        estimate = default.fit_default(data, rule, switches, prior=given, **how)
         return estimate._replace(gate_evidence=start.settings.get("gate_evidence"))
     if settings.start:
         found.notes.append(
@@ -186,28 +184,6 @@ def _default(
         )
     if isinstance(settings.model, LLMNRM):
         check_shape(settings.model, data)
-        how = how | {"start": settings.model.parameters()}
+        how = how | {"start": constrained(unconstrained(settings.model.parameters()))}
         gate = switches.gate if gate is None else gate
     return default.fit_default(data, rule, switches, gate=gate, prior=prior, tether=tether, **how)
-
-
-def _flag_unparsed(
-    found: cautions.Cautions,
-    data: Responses,
-    rule: ObservationRule,
-    estimate: Estimate,
-    how: dict[str, Any],
-) -> None:
-    """Flag LLMs that the other rule for unparsed answers moves out of their rank interval."""
-    assert estimate.prior and estimate.theta_covariance is not None
-    rule = rule._replace(unparsed="wrong" if rule.unparsed == "omit" else "omit")
-    values = estimate.parameters
-    other = refit(data, rule, Switches.of(values), estimate.prior, values, same_fleet=True, **how)
-    low, high = rank_intervals(estimate.parameters["theta"], estimate.theta_covariance)
-    rank = ranks(other.parameters["theta"])
-    found.flag(
-        ((rank < low) | (rank > high)) & np.any(data.choice == UNPARSED, axis=1),
-        "rank depends on unparsed answers",
-        "Leaving them out rewards an LLM that skips hard questions. Compare the fits with "
-        "--unparsed omit and --unparsed wrong.",
-    )

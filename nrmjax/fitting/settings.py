@@ -11,8 +11,8 @@ import optax
 
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.fitting.default import TOLERANCE
 from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.mode import TOLERANCE
 from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Model
 from nrmjax.model.llm_nrm import EPSILON, LLMNRM, VARIANTS, Switches
@@ -25,13 +25,11 @@ BINARY = (*LOGISTIC, *TOWERS, "beta3-irt")
 NAMES = (*VARIANTS, "bock-hard", *BINARY, "sd-ir")
 
 _OPTIMIZER_TOLERANCE = 0.1  # a first-order method closes the last of the distance slowly
-_GATES: dict[Any, bool | None] = {"auto": None, "open": True, "shut": False}
-_GATES |= {meaning: meaning for meaning in _GATES.values()}
 
 
 @dataclasses.dataclass(kw_only=True)
 class FitSettings:
-    """See `fit`. Once made, `gate` is True, False or None, and `prior` has `tether` in it."""
+    """See `fit`. Once made, `prior` has `tether` in it."""
 
     model: str | Model
     recipe: str = "default"
@@ -52,7 +50,7 @@ class FitSettings:
             (self.recipe in ("default", "paper"), "recipe is 'default' or 'paper'"),
             (isinstance(self.prior, Prior | None), "prior is a nrmjax.Prior"),
             (self.tether is None or _number(self.tether) >= 0, "tether is 0 or more"),
-            (np.ndim(self.gate) == 0 and self.gate in _GATES, "gate is True, False or None"),
+            (isinstance(self.gate, bool | np.bool_ | None), "gate is True, False or None"),
             (
                 all(isinstance(x, Fit | None) for x in fits),
                 "start and anchor are Fits; see nrmjax.load",
@@ -66,7 +64,6 @@ class FitSettings:
         ):
             if not fine:
                 raise InputError(f"Cannot fit with these settings: {problem}.")
-        self.gate = _GATES[self.gate]
         self._refuse_what_cannot_be_honoured()
         self.tolerance = self.tolerance or (_OPTIMIZER_TOLERANCE if self.optimizer else TOLERANCE)
         if self.prior and self.tether is not None:
@@ -104,7 +101,7 @@ class FitSettings:
             ("anchor", self.anchor is not None, family),
             (
                 "tolerance",
-                self.tolerance not in (None, TOLERANCE),
+                self.tolerance is not None,
                 full or (default and self.name in LOGISTIC),
             ),
         ):

@@ -16,7 +16,7 @@ def carried_over(
     """The old parameters in the new order, NaN for what is new; None if they would not serve."""
     if not isinstance(old.model, LLMNRM) or old.prior is None or old.settings.get("model") != model:
         return None
-    if old.prior.tether != tether:
+    if bool(old.prior.tether) != bool(tether):
         return None
     before = old.responses
     llms, items = (

@@ -1,14 +1,19 @@
 """A model and its prior as named arrays and JSON, for every file that holds one."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
+from nrmjax.files import migrations
 from nrmjax.files.npz import Arrays
 from nrmjax.model.base import Design, Model
 from nrmjax.model.baselines import CLASSES, Baseline
+from nrmjax.model.fleet.facts import measure_fleet
+from nrmjax.model.fleet.relatives import Kinship
 from nrmjax.model.llm_nrm import LLMNRM, PARAMETERS
+from nrmjax.model.observation import ObservationRule
 from nrmjax.model.prior import Prior
 
 
@@ -33,9 +38,21 @@ def restore_model(
 ) -> tuple[LLMNRM | Baseline, Prior | None]:
     """The inverse of `store_model`, for the items of `data`."""
     design = Design.of(data, arrays.get("item_group"))
-    prior = Prior.from_json(about["prior"]) if about.get("prior") else None
+    prior = _restore_prior(about, data) if about.get("prior") else None
     if about.get("baseline"):
         cls = CLASSES[about["baseline"]]
         return cls.from_parameters(design, {n: arrays.get(n) for n in cls.array_names()}), prior
     parameters = {name: arrays.get(name) for name in PARAMETERS}
     return LLMNRM.from_parameters(design, parameters, about["epsilon"]), prior
+
+
+def _restore_prior(about: Mapping[str, Any], data: Responses) -> Prior:
+    settings = about.get("settings", {})
+    anchor = settings.get("anchor")
+    prior = Prior.from_json(migrations.prior(about["prior"], anchor))
+    if prior.fleet is not None:
+        return prior
+    rule = ObservationRule(settings.get("unparsed", "omit"))  # in version 1, each LLM had one vote
+    fleet = measure_fleet(data, rule, Kinship.unrelated(data.n_llms)).fleet
+    frame = (anchor["scale"], anchor["shift"]) if anchor else (1.0, 0.0)
+    return prior.on(dataclasses.replace(fleet, anchor=frame))

@@ -8,15 +8,34 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nrmjax.data.responses import Responses
+from nrmjax.data.responses import CELL_ARRAYS, Responses
 from nrmjax.model.equations import option_masks
 
 _BLOCK_ENTRIES = 2**19
+_LEAVES = ("choice", "key", "n_options", "positional", "scored", *CELL_ARRAYS)
+
+
+def _flatten(data: Responses) -> tuple[list[Any], tuple[int, int]]:
+    return [getattr(data, name) for name in _LEAVES], (data.n_llms, data.n_items)
+
+
+def _unflatten(shape: tuple[int, int], leaves: Any) -> Responses:
+    """Names and text do not cross a JAX transformation, so that they cannot cause a compilation."""
+    data = object.__new__(Responses)
+    models, items = (np.broadcast_to("", n) for n in shape)
+    blank = {"models": models, "items": items, "benchmark": items, "item_info": {}, "runs": ()}
+    values = blank | {"gaps": ()} | dict(zip(_LEAVES, leaves, strict=True))
+    for field in dataclasses.fields(Responses):
+        object.__setattr__(data, field.name, values[field.name])
+    return data
+
+
+# Here, so that responses can cross a transformation as soon as there is a model.
+jax.tree_util.register_pytree_node(Responses, _flatten, _unflatten)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,11 +110,6 @@ def _log_probs(model: Model, items: Int[Any, " block"] | None) -> Array:
     return model.log_probs() if items is None else model.block_log_probs(items)
 
 
-def traced(tree: Any) -> bool:
-    """Whether any of its values are unknown, being inside `jax.jit` or the like."""
-    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
-
-
 def gives_blocks(model: Model) -> bool:
     """Whether `block_log_probs` is the model's own, and as new as its `log_probs`."""
     cls = next(c for c in type(model).__mro__ if {"log_probs", "block_log_probs"} & {*vars(c)})
@@ -104,5 +118,6 @@ def gives_blocks(model: Model) -> bool:
 
 def runs_of_items(n_llms: int, n_items: int, width: int) -> list[slice]:
     """Runs of one length, which cover the items. The last may pass the end."""
-    size = min(n_items, max(1, _BLOCK_ENTRIES // (n_llms * width)))
+    entries = _BLOCK_ENTRIES * (1 if jax.default_backend() == "cpu" else 32)
+    size = min(n_items, max(1, entries // (n_llms * width)))
     return [slice(start, start + size) for start in range(0, n_items, size)]

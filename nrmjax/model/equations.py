@@ -1,19 +1,23 @@
 """Equations 6–13 of the paper, as pure functions.
 
 Options are the first axis throughout, which is the fast layout on a CPU; all other axes broadcast.
-A part of the model that is switched off is None.
+A part of the model that is switched off is None. `gate` and `logits` also take NumPy arrays, and
+then compile nothing.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 # The logit of an option that does not exist: its probability is exactly 0, and 0 × this is not NaN.
 ABSENT = -1e9
+POSITIVE = ("sharpness", "gate_slope")
+PER_OPTION = ("position_bias", "fallback")
 
 
 class Traits(NamedTuple):
@@ -25,6 +29,11 @@ class Traits(NamedTuple):
     fallback: Float[Array, "options *#cells"] | None = None
     gate_intercept: Float[Array, "*#cells"] | None = None
     gate_slope: Float[Array, "*#cells"] | None = None
+
+    @classmethod
+    def of(cls, unconstrained: Mapping[str, Array]) -> "Traits":
+        """From the parameters by name, with the logs of s and κ."""
+        return cls(**{k: jnp.exp(x) if k in POSITIVE else x for k, x in unconstrained.items()})
 
 
 def option_masks(
@@ -69,7 +78,8 @@ def difficulty(
 def gate(llm: Traits, difficulty: Float[Array, "*#cells"]) -> Float[Array, "*cells"]:
     """Eq. 7: G = σ(w0 − κ(θ − b))."""
     assert llm.gate_intercept is not None and llm.gate_slope is not None
-    return jax.nn.sigmoid(llm.gate_intercept - llm.gate_slope * (llm.theta - difficulty))
+    logit = llm.gate_intercept - llm.gate_slope * (llm.theta - difficulty)
+    return expit(logit) if isinstance(logit, np.ndarray) else jax.nn.sigmoid(logit)
 
 
 def logits(

@@ -1,6 +1,5 @@
 """The log-likelihood of any model, as a pure function of its parameters and of the answers."""
 
-import dataclasses
 from typing import Any, Literal
 
 import equinox as eqx
@@ -9,32 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from nrmjax.data.archive import CELL_ARRAYS
+from nrmjax.compute.compiling import traced
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.model.base import Model, gives_blocks, runs_of_items, traced
+from nrmjax.model.base import Model, gives_blocks, runs_of_items
 from nrmjax.model.equations import option_masks
 from nrmjax.model.observation import ObservationRule, cell_log_likelihood, gather_cells, observe
-
-_LEAVES = ("choice", "key", "n_options", "positional", "scored", *CELL_ARRAYS)
-
-
-def _flatten(data: Responses) -> tuple[list[Any], tuple[int, int]]:
-    return [getattr(data, name) for name in _LEAVES], (data.n_llms, data.n_items)
-
-
-def _unflatten(shape: tuple[int, int], leaves: Any) -> Responses:
-    """Names and text do not cross a JAX transformation, so that they cannot cause a compilation."""
-    data = object.__new__(Responses)
-    models, items = (np.broadcast_to("", n) for n in shape)
-    blank = {"models": models, "items": items, "benchmark": items, "item_info": {}, "runs": ()}
-    values = blank | {"gaps": ()} | dict(zip(_LEAVES, leaves, strict=True))
-    for field in dataclasses.fields(Responses):
-        object.__setattr__(data, field.name, values[field.name])
-    return data
-
-
-jax.tree_util.register_pytree_node(Responses, _flatten, _unflatten)
 
 
 def log_likelihood(
@@ -42,7 +21,7 @@ def log_likelihood(
     data: Responses,
     *,
     probability_weight: Float[ArrayLike, ""] = 1.0,
-    unparsed: Literal["omit", "wrong"] = "omit",
+    unparsed: Literal["wrong", "omit"] = "wrong",
     weights: Float[ArrayLike, "..."] | None = None,
 ) -> Float[Array, ""]:
     """The log-likelihood of the responses: minus the first term of Eq. 15.
@@ -54,7 +33,7 @@ def log_likelihood(
         model: Any `Model`.
         data: The responses that it was made for, or others of that shape.
         probability_weight: The number of choices that one probability vector counts as.
-        unparsed: Leave unparsed answers out, or count them as wrong.
+        unparsed: Count unparsed answers as wrong, or leave them out.
         weights: Multiplies each answer's term: one per item, as bootstrap counts; or LLMs × items,
             as a fold's mask.
     """
@@ -77,7 +56,7 @@ def _by_item(
 ) -> Float[Array, " block"]:
     leaves, width = jax.tree.map(jnp.asarray, data), log_probs.shape[-1]
     masks = option_masks(leaves.key[items][None], leaves.n_options[items][None], width)
-    cells = gather_cells(leaves, rule, items, width, with_wrong=True, xp=jnp)
+    cells = gather_cells(leaves, rule, items, width, xp=jnp)
     seen = observe(cells, *masks, probability_weight)
     each = cell_log_likelihood(jnp.moveaxis(log_probs, -1, 0), seen)
     return (each * (weights[:, items] if weights.shape[1] > 1 else weights)).sum(0)

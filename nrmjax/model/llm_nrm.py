@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nrmjax.compute.compiling import traced
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
 from nrmjax.model import equations
-from nrmjax.model.base import Design, Model, traced
-from nrmjax.model.equations import Traits
+from nrmjax.model.base import Design, Model, runs_of_items
+from nrmjax.model.equations import POSITIVE, Traits
 
 EPSILON = 0.25
 
@@ -119,6 +120,10 @@ class LLMNRM(Model):
         """Eq. 10: about the θ at which the key has probability one half."""
         return self._item_summary()[0]
 
+    def tabled_difficulty(self) -> Float[np.ndarray, " items"]:
+        difficulty, rise = jax.device_get(self._item_summary())
+        return np.where(rise > 0, difficulty, np.nan)  # Eq. 10 changes sign with the slope
+
     def discrimination(self) -> Float[Array, " items"]:
         """Eq. 9's f′(0): how fast the key's log-odds rise with θ, at θ = 0."""
         return self._item_summary()[1]
@@ -145,17 +150,27 @@ class LLMNRM(Model):
 
     def unconstrained(self) -> dict[str, Array]:
         """The LLMs' parameters with the LLMs on the last axis, and the logs of s and κ."""
-        values = {name: getattr(self, name) for name in Traits._fields}
-        return {
-            name: jnp.log(jnp.abs(x)) if name in POSITIVE else x.T
-            for name, x in values.items()
-            if x is not None
-        }
+        return unconstrained({name: getattr(self, name) for name in Traits._fields}, jnp)
 
     def with_unconstrained(self, values: Mapping[str, Array]) -> Self:
         """The inverse of `unconstrained`."""
-        changes = {name: jnp.exp(x) if name in POSITIVE else x.T for name, x in values.items()}
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(self, **constrained(values, jnp))
+
+    def rescaled(self, scale: float, shift: float) -> Self:
+        """The same model with `scale` θ + `shift` for θ.
+
+        With the gate shut its probabilities are unchanged. Eq. 10 is expanded about θ = 0, so with
+        the gate open a shift moves them slightly.
+        """
+        slopes = self.slopes / scale
+        return dataclasses.replace(
+            self,
+            theta=scale * self.theta + shift,
+            slopes=slopes,
+            intercepts=self.intercepts - shift * slopes,
+            gate_slope=None if self.gate_slope is None else self.gate_slope / scale,
+            epsilon=self.epsilon / scale,
+        )
 
     def _traits_on(self, items: Any) -> Traits:
         traits = self.traits()
@@ -177,18 +192,28 @@ class LLMNRM(Model):
 
     def prediction_blocks(self) -> Iterator[tuple[slice, Float[np.ndarray, "llms block options"]]]:
         """Probabilities for one run of items at a time, so that memory stays small."""
-        n_items, width = self.slopes.shape
-        size = min(n_items, max(1, 2**19 // (len(self.theta) * width)))
-        host = jax.tree.map(np.asarray, self)
-        for start in range(0, n_items, size):
-            items = np.minimum(np.arange(start, start + size), n_items - 1)
-            log_probs = host.block_log_probs(items)
-            yield slice(start, start + size), np.exp(np.asarray(log_probs)[:, : n_items - start])
+        host, n_items = jax.tree.map(np.asarray, self), len(self.slopes)
+        for run in runs_of_items(len(self.theta), *self.slopes.shape):
+            log_probs = host.block_log_probs(np.minimum(np.r_[run], n_items - 1))
+            yield run, np.exp(np.asarray(log_probs)[:, : n_items - run.start])
 
 
-POSITIVE = ("sharpness", "gate_slope")
 OFFSETS = {"theta": "offsets", "sharpness": "sharpness_offsets", "position_bias": "bias_offsets"}
 PARAMETERS = ("theta", "slopes", "intercepts", *Traits._fields[1:], *OFFSETS.values())
+
+
+def unconstrained(parameters: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
+    """The LLMs' parameters among these, with the LLMs on the last axis, and log s and log κ."""
+    return {
+        name: xp.log(xp.abs(x)) if name in POSITIVE else xp.asarray(x).T
+        for name in Traits._fields
+        if (x := parameters.get(name)) is not None
+    }
+
+
+def constrained(values: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
+    """The inverse of `unconstrained`."""
+    return {name: xp.exp(x) if name in POSITIVE else x.T for name, x in values.items()}
 
 
 def _take(values: Any, items: Any) -> Any:

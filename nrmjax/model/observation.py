@@ -4,17 +4,15 @@ An observation is weight on single options plus optional weight on one set of op
 probabilities, choices, right/wrong results and top-k responses. Options are the first axis.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int8, UInt8
+from jaxtyping import Array, Bool, Float, Int8
 
+from nrmjax.data import credit
 from nrmjax.data.responses import UNPARSED, WRONG, Responses
-from nrmjax.errors import InputError
 from nrmjax.model.equations import ABSENT, log_sum_exp
-
-UNLIMITED = 255
 
 
 class Observation(NamedTuple):
@@ -31,16 +29,16 @@ class Cells(NamedTuple):
     """Responses in compact form. `observe` expands them, one block at a time.
 
     Attributes:
-        choice: The chosen option, where the answer is a single choice; otherwise negative.
-        probs: Probabilities of reported options; 0 where the answer is not a vector.
-        worth: The most choices that a vector can count as: its number of samples, if it has one.
-        wrong: Answers known only to be wrong.
+        choice: The chosen option, or a negative code. It is read only if `probs` is None.
+        probs: Probabilities of reported options, or the shares of repeats; otherwise 0.
+        vector: Answers that are the LLM's own probabilities. Any other counts as one choice.
+        wrong: Answers of which all that `probs` leaves of 1 is known only to be wrong.
         unreported: Options outside a top-k list. They share what `probs` leaves of 1.
     """
 
     choice: Int8[Any, "*cells"]
     probs: Float[Any, "options *cells"] | None = None
-    worth: UInt8[Any, "*cells"] | None = None
+    vector: Bool[Any, "*cells"] | None = None
     wrong: Bool[Any, "*cells"] | None = None
     unreported: Bool[Any, "options *cells"] | None = None
 
@@ -54,12 +52,11 @@ class ObservationRule(NamedTuple):
             the paper.
     """
 
-    unparsed: Literal["omit", "wrong"] = "omit"
+    unparsed: credit.Unparsed = "wrong"
     censored: bool = True
 
     def check(self) -> "ObservationRule":
-        if self.unparsed not in ("omit", "wrong"):
-            raise InputError(f"unparsed must be 'omit' or 'wrong', not {self.unparsed!r}.")
+        credit.counts(np.zeros(0), self.unparsed)
         return self
 
     def wrong(self, choice: Int8[Any, "*cells"]) -> Bool[Any, "*cells"]:
@@ -68,7 +65,16 @@ class ObservationRule(NamedTuple):
         return wrong | (choice == UNPARSED) if self.unparsed == "wrong" else wrong
 
     def observed(self, choice: np.ndarray) -> np.ndarray:
-        return (choice >= 0) | self.wrong(choice)
+        return credit.counts(choice, self.unparsed)
+
+    def has_wrong(self, data: Responses) -> bool:
+        """Whether any answer, or any part of one, is known only to be wrong."""
+        some = self.wrong(data.choice)
+        if data.partial is not None:
+            some |= ~np.isnan(data.partial)
+        if self.unparsed == "wrong" and data.letter_mass is not None:
+            some |= credit.usable_share(data) < 1
+        return bool((some.any(0) & (data.n_options > 2)).any())
 
 
 def gather_cells(
@@ -77,42 +83,47 @@ def gather_cells(
     items: Any = slice(None),
     width: int | None = None,
     *,
-    with_wrong: bool | None = None,
+    with_wrong: bool = True,
     xp: Any = np,
 ) -> Cells:
     """Cells of shape ([options,] llms, items) for some items and their first options.
 
-    A partial score is a vector of right and wrong that counts as one choice. `xp` may be JAX's.
+    `with_wrong` may be False if `rule.has_wrong` is. `xp` may be JAX's.
     """
-    choice = data.choice[:, items]
-    wrong = rule.wrong(choice)
-    if not (wrong.any() if with_wrong is None else with_wrong):
-        wrong = None
-    if data.probs is None and data.partial is None:
-        return Cells(choice, wrong=wrong)
+    choice, key, pair = data.choice[:, items], data.key[items][None], data.n_options[items] == 2
+    wrong, other = rule.wrong(choice), (1 - key).astype(np.int8)
+    lost = rule.unparsed == "wrong" and data.letter_mass is not None
+    if data.probs is None and data.partial is None and not lost:
+        choice = xp.where(wrong & pair[None], other, choice)
+        return Cells(choice, wrong=wrong & ~pair[None] if with_wrong else None)
+    option = xp.arange(width or int(data.n_options.max()), dtype=np.int8)[:, None, None]
     if data.probs is None:
-        probs = xp.full((width or int(data.n_options.max()), *choice.shape), np.nan, np.float32)
+        probs, vector = (option == choice[None]).astype(np.float32), xp.zeros_like(wrong)
     else:
-        probs = xp.moveaxis(data.probs[:, items, :width], -1, 0)
-    is_vector = ~xp.isnan(probs[0])
-    probs = xp.where(is_vector[None], probs, np.float32(0))
-    worth = xp.where(is_vector, np.uint8(UNLIMITED), np.uint8(0))
-    if data.n_samples is not None:
-        samples = data.n_samples[:, items]
-        worth = xp.where(samples > 0, xp.minimum(worth, samples), worth).astype(np.uint8)
+        probs = xp.moveaxis(data.probs[:, items, : len(option)], -1, 0)
+        known = ~xp.isnan(probs[0])
+        vector = known & ~credit.repeated(data, items)
+        if xp is not np or not known.all():
+            probs = xp.where(known[None], probs, option == choice[None])
     unreported = None
     if rule.censored and data.unreported is not None and data.letter_mass is not None:
-        unreported = xp.moveaxis(data.unreported[:, items, :width], -1, 0) & is_vector[None]
+        unreported = xp.moveaxis(data.unreported[:, items, : len(option)], -1, 0) & vector[None]
         mass = xp.clip(xp.nan_to_num(data.letter_mass[:, items], nan=1), 1e-30, 1)
         bound = 1 if data.bound is None else xp.nan_to_num(data.bound[:, items], nan=1)
         rest = xp.minimum(1 - mass, unreported.sum(0) * xp.clip(bound, 0, 1))
         probs = probs * (mass / (mass + rest)).astype(np.float32)[None]
     if data.partial is not None:
         score = data.partial[:, items]
-        between, option = ~xp.isnan(score) & ~is_vector, xp.arange(len(probs))[:, None, None]
-        split = xp.where(option == 0, score[None], (option == 1) * (1 - score[None]))
-        probs, worth = xp.where(between[None], split, probs), xp.where(between, np.uint8(1), worth)
-    return Cells(xp.where(worth > 0, np.int8(-1), choice), probs, worth, wrong, unreported)
+        between = ~xp.isnan(score) & ~vector
+        probs = xp.where(between[None], (option == key[None]) * score[None], probs)
+        wrong |= between
+    if lost:
+        usable = credit.usable_share(data, xp, items)
+        probs, wrong = probs * usable[None], wrong | (usable < 1)
+    if xp is not np or (wrong & pair[None]).any():  # of two options, the wrong one is known
+        probs = probs + (option == other[None]) * ((wrong & pair[None]) * (1 - probs.sum(0)))[None]
+    wrong = wrong & ~pair[None] if with_wrong else None
+    return Cells(choice, probs, vector, wrong, unreported)
 
 
 def observe(
@@ -123,23 +134,16 @@ def observe(
     xp: Any = jnp,
 ) -> Observation:
     """Expand cells. A vector counts as `probability_weight` choices. `xp` may be NumPy."""
-    width, choice = is_key.shape[0], xp.asarray(cells.choice)
-    option = xp.arange(width, dtype=xp.int8).reshape((width,) + (1,) * choice.ndim)
-    weights = (option == choice[None]).astype(float)
-    members, set_weight = None, None
-    if cells.wrong is not None:
-        wrong = xp.asarray(cells.wrong)
-        members, set_weight = exists & ~is_key & wrong[None], wrong.astype(float)
-    if cells.probs is not None:
-        probs = xp.asarray(cells.probs)
-        worth = xp.minimum(xp.asarray(cells.worth).astype(float), probability_weight)
-        weights = weights + worth[None] * probs
-        if cells.unreported is not None:
-            unreported = exists & cells.unreported
-            rest = worth * unreported.any(0) * xp.maximum(1 - probs.sum(0), 0)
-            members = unreported if members is None else members | unreported
-            set_weight = rest if set_weight is None else set_weight + rest
-    return Observation(weights, members, set_weight)
+    if cells.probs is None:
+        option = xp.arange(len(is_key), dtype=xp.int8).reshape((-1,) + (1,) * cells.choice.ndim)
+        weights, rest = (option == cells.choice[None]).astype(float), 1.0
+    else:
+        worth = xp.where(cells.vector, probability_weight, 1.0)
+        weights, rest = worth[None] * cells.probs, worth * xp.maximum(1 - cells.probs.sum(0), 0)
+    members = None if cells.wrong is None else exists & ~is_key & cells.wrong[None]
+    if cells.unreported is not None:
+        members = exists & cells.unreported | (False if members is None else members)
+    return Observation(weights, members, None if members is None else rest * members.any(0))
 
 
 def cell_log_likelihood(

@@ -14,7 +14,7 @@ from nrmjax.model.fleet.facts import Fleet
 from nrmjax.model.fleet.relatives import SLOPE_SD
 from nrmjax.model.gauge import Unconstrained
 
-TETHER = 3.0
+TETHER = 10.0
 # κ per logit. A steeper gate is a switch, through which θ would slip its tether and tell equal LLMs
 # apart. Past it the prior of log κ stiffens, by this much for each answer.
 _STEEPEST_GATE, _GATE_STIFFNESS = 4.0, 0.03
@@ -26,11 +26,12 @@ class Prior:
 
         θ ~ N(t, 1 / (tether · v)), or N(0, 1) if `tether` is 0
         a ~ N(slope_mean · e, slope_sd²)
-        c ~ N(intercept_mean · e + position_mean, intercept_sd²)
+        c ~ N((intercept_mean + ease) · e + position_mean, intercept_sd²)
         log s ~ N(0, sharpness_sd²)      δ ~ N(0, position_bias_sd²)     ρ ~ N(0, fallback_sd²)
         w0 ~ N(gate_intercept_mean, gate_intercept_sd²)    log κ ~ N(0, gate_slope_sd²)
 
     t is the LLM's ability by right and wrong alone, and v its precision, both in units of θ.
+    `ease` is 0 unless groups of LLMs answered blocks of items that differ in difficulty.
     Unless it is given a prior, `fit` chooses the terms of a and c and `probability_weight` from the
     data. To change one value, use `dataclasses.replace(fit.prior, slope_sd=1.0)`.
 
@@ -42,7 +43,7 @@ class Prior:
         sharpness_floor: Below this s, the prior of an LLM that gives choices stiffens, so that
             guessing counts against its θ. For probabilities the floor is a fifth of it. Like
             `accuracy_pull`, it is of use only without a tether, and 0 turns it off.
-        fleet: t, v and each LLM's weight. `fit` takes them from the answers, whatever is given.
+        fleet: t, v, `ease` and each LLM's weight. `fit` takes them from the answers, whatever is given.
     """
 
     slope_mean: float = 0.8
@@ -88,6 +89,10 @@ class Prior:
         assert self.fleet is not None, "this prior has not been given a fleet"
         return self.fleet
 
+    def on(self, fleet: Fleet) -> Self:
+        """These numbers with this fleet. They are not checked again, so they may be traced."""
+        return _unflatten(None, [*(getattr(self, name) for name in _FIELDS), fleet])  # pyright: ignore
+
     def about(self, fleet: Fleet) -> Self:
         """These numbers for another fleet. If they have had one, θ keeps its unit."""
         scale = (self.fleet or fleet).scale
@@ -106,9 +111,8 @@ class Prior:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        # Files of version 1 name no tether, and had none.
         fleet = stored.get("fleet") and Fleet.from_json(stored["fleet"])
-        values: Any = {"tether": 0.0} | stored | {"fleet": fleet}
+        values: Any = stored | {"fleet": fleet}
         return cls(**values)
 
     def for_items(self, xp: Any = np) -> "ItemPrior":
@@ -119,10 +123,16 @@ class Prior:
             xp.array(self.probability_weight),
         )
 
+    def item_mean(self, design: Any, width: int, xp: Any = np) -> Float[Any, "2 options items"]:
+        """Of the slopes and the intercepts, for the items of a `Design` or of `Responses`."""
+        option = np.arange(width)[:, None]
+        facts = option == design.key[None], option < design.n_options[None], design.positional
+        return self.for_items(xp).mean(*facts, self.measured.ease)
+
     def for_llms(self, xp: Any = np, fraction: float = 1.0) -> "LLMPrior":
         # `fraction` is the share of the items in use, with which the tether keeps pace.
         fleet, weight = self.measured, self.measured.weight
-        count, amount = fleet.choices + fleet.vectors, fleet.amount(self.probability_weight, xp)
+        count, amount = fleet.choices + fleet.vectors, fleet.amount(self.probability_weight)
         share = fleet.share(self.probability_weight, xp)
         centre = (fleet.rasch - (share * fleet.rasch).sum()) / fleet.scale
         # Freer slopes let the LLMs drift further from t, so the tether grows with their variance.
@@ -147,7 +157,9 @@ class Prior:
             "sharpness": (floor, np.inf, stiffness),
             "gate_slope": (-np.inf, ceiling, _GATE_STIFFNESS * stiffness.sum()),
         }
-        return LLMPrior(normals, walls, weight * tether, centre)
+        return LLMPrior(
+            normals, walls, weight * tether, centre, share, xp.asarray(self.tether == 0)
+        )
 
 
 _FIELDS = [field.name for field in dataclasses.fields(Prior)]
@@ -173,12 +185,16 @@ class LLMPrior(NamedTuple):
         walls: For some of them, two bounds, and the precision that is added outside those.
         tether: The part of θ's precision that draws it to `centre`.
         centre: t, in units of θ.
+        share: Each LLM's part in the gauge's means.
+        scaled: Whether the gauge gives θ variance 1, for want of a tether.
     """
 
     normals: dict[str, tuple[Any, Any]]
     walls: dict[str, tuple[Any, Any, Any]]
     tether: Float[Any, " llms"]
     centre: Float[Any, " llms"]
+    share: Float[Any, " llms"]
+    scaled: Bool[Any, ""]
 
     def log_prob(self, values: Unconstrained, xp: Any = np) -> Float[Any, ""]:
         """Up to a constant."""
@@ -207,9 +223,11 @@ class ItemPrior:
         is_key: Bool[Any, "options items"],
         exists: Bool[Any, "options items"],
         positional: Bool[Any, " items"],
+        ease: Float[Any, " items"] | None,
     ) -> Float[Any, "2 options items"]:
         """It sums to zero over each item's options, and is 0 in padding."""
         position = self.position_mean[: len(is_key), None] * positional[None]
+        position = position if ease is None else position + is_key * ease[None]
         only_intercepts = np.array([0, 1], np.float32)[:, None, None]
         mean = self.key_mean[:, None, None] * is_key[None] + only_intercepts * position[None]
         mean = mean * exists[None]
@@ -220,8 +238,7 @@ class ItemPrior:
         return self.sd[:, None, None] ** -2
 
     def log_prob(
-        self, items: Float[Any, "2 options items"], is_key: Any, exists: Any, positional: Any
+        self, items: Float[Any, "2 options items"], mean: Float[Any, "2 options items"]
     ) -> Float[Any, " items"]:
         """Up to a constant."""
-        offset = items - self.mean(is_key, exists, positional)
-        return -0.5 * (self.precision * offset**2).sum((0, 1))
+        return -0.5 * (self.precision * (items - mean) ** 2).sum((0, 1))

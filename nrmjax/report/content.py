@@ -14,8 +14,8 @@ from nrmjax.auditing.items import SUSPECT, Audit, examine
 from nrmjax.auditing.measurement import Reliability, assess, dimension_grade, nominal_model
 from nrmjax.auditing.profiling import profile_table
 from nrmjax.auditing.survey import Survey, survey
+from nrmjax.compute.devices import submit
 from nrmjax.data.responses import UNPARSED, WRONG
-from nrmjax.fitting.engine.devices import submit
 from nrmjax.fitting.result import NOT_CONVERGED, Fit
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.report.explorer import item_content

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nrmjax.fitting.engine.devices import device_float, n_workers
-from nrmjax.fitting.penalty import Matrix
+from nrmjax.compute.devices import device_float, n_workers
 from nrmjax.progress import Tick
 from nrmjax.sampling import kernel
 from nrmjax.sampling.adaptation import StepSize, off_resonance
 from nrmjax.sampling.coordinates.metric import measure_metric
+from nrmjax.sampling.coordinates.penalty import Matrix
 from nrmjax.sampling.coordinates.target import Items, Metric, Target
 from nrmjax.sampling.kernel import Chain, Segment, Static
 from nrmjax.sampling.trace import Draws, Moments, Plan, Trace

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 import nrmjax
+from nrmjax.compute.devices import device_float
 from nrmjax.errors import InputError
 from nrmjax.files.npz import as_json, open_npz, write_npz
 from nrmjax.files.writing import PathLike
-from nrmjax.fitting.engine.devices import device_float
 from nrmjax.sampling.chains import Sampler
 
 FORMAT_VERSION = 2

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 from numpyro.infer import NUTS
 
-from nrmjax.fitting.engine.compiling import Kernel
-from nrmjax.fitting.engine.packing import Rows
+from nrmjax.compute.compiling import Kernel
 from nrmjax.sampling.adaptation import StepSize
 from nrmjax.sampling.coordinates.density import Density, Position, parameters, potential
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.trace import STATISTICS, Draws, Moments
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Array
 
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.model import observation
 from nrmjax.model.base import Design
 from nrmjax.model.gauge import in_gauge
@@ -18,6 +17,7 @@ from nrmjax.model.llm_nrm import EPSILON, LLMNRM, Switches
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.posterior import gauged_log_prior
 from nrmjax.model.prior import Prior
+from nrmjax.sampling.coordinates.packing import Rows
 
 # The sampled site behind each parameter that is read from a deterministic one.
 RAW_SITES = {
@@ -40,9 +40,9 @@ def sample_sites(
 ) -> LLMNRM:
     rows = Rows(switches, int(data.n_options.max()), EPSILON)
     values = _llms(data, rows, prior, theta_prior)
-    is_key, exists = Design.of(data).masks(rows.width)
+    exists = Design.of(data).masks(rows.width)[1]
     items = prior.for_items(jnp)
-    means = items.mean(is_key, exists, data.positional)
+    means = prior.item_mean(data, rows.width, jnp)
     for name, mean, sd in zip(("slopes", "intercepts"), means, items.sd, strict=True):
         raw = exists * _sample(RAW_SITES[name], dist.Normal(mean.T, sd)).T
         values[name] = (raw - exists * (raw.sum(0) / data.n_options)[None]).T
@@ -110,15 +110,17 @@ def _own_theta(theta_prior: Any, prior: Prior, n_llms: int) -> Array:
 
 
 def _observe(data: Responses, rule: ObservationRule, prior: Prior, model: LLMNRM) -> None:
-    cells, log_probs = observation.gather_cells(data, rule), model.log_probs()
+    cells = observation.gather_cells(data, rule, with_wrong=rule.has_wrong(data))
+    log_probs = model.log_probs()
+    single = cells.choice >= 0 if cells.probs is None else (cells.probs == 1).any(0) & ~cells.vector
+    top = cells.choice if cells.probs is None else cells.probs.argmax(0)
     with numpyro.handlers.scale(scale=jnp.asarray(prior.measured.weight)[:, None]):
-        chosen = dist.CategoricalLogits(log_probs).mask(jnp.asarray(cells.choice >= 0))
-        numpyro.sample("choice", chosen, obs=jnp.asarray(np.maximum(cells.choice, 0), int))
+        chosen = dist.CategoricalLogits(log_probs).mask(jnp.asarray(single))
+        numpyro.sample("choice", chosen, obs=jnp.asarray(np.maximum(top, 0), int))
         if cells.probs is not None or cells.wrong is not None:
             is_key, exists = model.design.masks(log_probs.shape[-1])
-            others = cells._replace(choice=np.full_like(cells.choice, -1))
             seen = observation.observe(
-                others, is_key[:, None], exists[:, None], prior.probability_weight
+                cells, is_key[:, None], exists[:, None], prior.probability_weight
             )
             each = observation.cell_log_likelihood(jnp.moveaxis(log_probs, -1, 0), seen)
-            numpyro.factor("other_answers", each)
+            numpyro.factor("other_answers", each * ~single)

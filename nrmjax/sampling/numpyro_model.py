@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpyro
 from numpyro.distributions import Distribution
 
+from nrmjax.data.credit import mostly_vectors
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.fitting.pilot import first_prior
+from nrmjax.fitting.pilot import default_tether, first_prior
 from nrmjax.fitting.result import Fit
 from nrmjax.model.fleet.facts import measure_fleet
-from nrmjax.model.fleet.tally import Tally
 from nrmjax.model.llm_nrm import LLMNRM, VARIANTS
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.posterior import with_fleet
-from nrmjax.model.prior import TETHER, Prior
+from nrmjax.model.prior import Prior
 from nrmjax.sampling.model import sample_sites
 from nrmjax.sampling.posterior.groups import with_posterior
 
@@ -57,7 +57,7 @@ def numpyro_model(
         model: "llm-nrm", "no-gate", "no-sharpness", "no-bias" or "bock".
         gate: Whether the fallback gate is open. By default it is if most answers are probabilities.
         unparsed: Leave unparsed answers out, or count them as wrong. By default as the prior's fit
-            did, or else they are left out.
+            did, or else they are wrong.
         theta_prior: A distribution for each LLM's `theta_raw`. θ is then `theta_raw` standardised
             over the fleet, times the site `theta_spread`, so keep its scale fixed. θ is still
             tethered.
@@ -84,11 +84,12 @@ def numpyro_model(
     if not isinstance(prior, Prior | None):
         raise InputError(f"prior must be a nrmjax.Prior, not {type(prior).__name__}.")
     data, fleet = _untraced(data), prior and prior.fleet
-    rule = ObservationRule(unparsed or (fleet.unparsed if fleet else "omit")).check()
-    prior = prior or first_prior(data, rule, measure_fleet(data, rule)[0], TETHER)
+    rule = ObservationRule(unparsed or (fleet.unparsed if fleet else "wrong")).check()
+    prior = prior or first_prior(
+        data, rule, measure_fleet(data, rule).fleet, default_tether(data, rule)
+    )
     if gate is None:
-        tally = Tally.of(data, rule)
-        gate = VARIANTS[model].gate and bool(tally.vectors.sum() > tally.choices.sum())
+        gate = VARIANTS[model].gate and mostly_vectors(data)
     prior, switches = with_fleet(prior, data, rule.unparsed), VARIANTS[model]._replace(gate=gate)
     return sample_sites(data, rule, prior, switches, theta_prior, observe)
 

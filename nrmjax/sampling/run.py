@@ -7,18 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from nrmjax.compute.devices import device_float
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, warn
 from nrmjax.files.writing import PathLike
 from nrmjax.fitting import run as fitting
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.result import Fit
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.model.prior import Prior
 from nrmjax.progress import progress_bar
 from nrmjax.sampling.chains import Sampler
 from nrmjax.sampling.checkpoint import Checkpoint
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.coordinates.target import Target
 from nrmjax.sampling.diagnostics import Mixing
 from nrmjax.sampling.posterior import file as posterior_file

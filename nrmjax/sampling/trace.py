@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.packing import Rows
+from nrmjax.compute.devices import device_float
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.diagnostics import r_hat_from_moments
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")

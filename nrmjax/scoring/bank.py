@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from nrmjax.data import checks
+from nrmjax.data.credit import mostly_vectors
 from nrmjax.data.responses import MISSING, WRONG, Responses
 from nrmjax.errors import InputError, warn
 from nrmjax.files.writing import PathLike
 from nrmjax.fitting.result import Fit, load
-from nrmjax.model.fleet.rasch import fit_rasch
+from nrmjax.model.fleet.facts import measure_fleet
 from nrmjax.model.information import informative_distractors, item_information
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.scoring import calibration as crossfit
@@ -53,15 +54,14 @@ class Bank(BankContents):
             )
         seen = rule.observed(data.choice)
         binary = 2 * (data.choice == WRONG).sum() > (data.answered & ~data.correct).sum()
-        vectors = bool(2 * data.has_probs.sum() > seen.sum())
+        vectors = mostly_vectors(data)
         votes = fit.weights * (active := seen.any(1))
-        fleet = getattr(prior, "fleet", None)
-        ability = fleet.rasch if fleet else fit_rasch(data, rule, fit.weights).ability
+        ability = (prior.measured if prior else measure_fleet(data, rule, fit.kinship).fleet).rasch
         anchor = fit.settings.get("anchor", {})
         terms = prior_terms(prior, anchor.get("scale", 1), anchor.get("shift", 0)) if prior else {}
         if prior and not prior.tether and fit.item_variance is not None:
             terms["joining"] = joining(fit, FrozenItems.of(model, 1))
-        answers = data.credit[active], (seen * votes[:, None])[active]
+        answers = fit.marks().credit[active], (seen * votes[:, None])[active]
         return cls(
             model=model,
             about=about,

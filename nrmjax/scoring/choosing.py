@@ -147,7 +147,7 @@ def _describe(bank: Bank, test: Test, weight: Any, information: pd.DataFrame) ->
         **({} if weight is None else {"weight": weight}),
         "key": np.where(data.scored, "", np.array(list(LETTERS))[data.key])[test],
         "n_options": data.n_options[test],
-        "difficulty": np.asarray(bank.model.difficulty())[test],
+        "difficulty": bank.model.tabled_difficulty()[test],
         "discrimination": np.asarray(bank.model.discrimination(), float)[test],
         **{name: values.to_numpy()[test] for name, values in information.iloc[:, 2:].items()},
     }

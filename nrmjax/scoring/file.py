@@ -14,6 +14,7 @@ from scipy.special import logit
 from nrmjax.data import checks
 from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, some
+from nrmjax.files import migrations
 from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.files.writing import PathLike
 from nrmjax.model.base import Design
@@ -202,7 +203,7 @@ def _from_version_1(
     credit = ease + np.outer(accuracy - accuracy.mean(), rise / max(rise.mean(), 1e-3))
     learned, prior, calibrations = (
         about["learned"],
-        about["prior"] and Prior.from_json(about["prior"]),
+        about["prior"] and Prior.from_json(migrations.prior(about["prior"])),
         {},
     )
     for name, found in learned.items():

@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit
 
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.model.equations import ABSENT
 from nrmjax.model.llm_nrm import LLMNRM, Switches
-from nrmjax.model.observation import UNLIMITED, Cells, ObservationRule, gather_cells, observe
+from nrmjax.model.observation import Cells, ObservationRule, gather_cells, observe
 
 Seen = Literal["full", "correctness", "wrong"]
 OBSERVATIONS: tuple[Seen, ...] = ("full", "correctness", "wrong")
@@ -51,20 +52,17 @@ class AnswerSheet:
     @classmethod
     def of(cls, data: Responses, rule: ObservationRule, view: View, weight: float) -> Self:
         """A probability vector counts as at most `weight` choices."""
-        seen, right = rule.observed(data.choice), data.correct
+        (credit, seen), right = marks(data, rule.unparsed), data.correct
         if view.observation == "correctness":
-            choice = np.where(right, data.choice, -1)
-            cells = gather_cells(data.as_choices(), rule)._replace(wrong=seen & ~right)
-            if cells.worth is not None:  # a partial score is right and wrong at once
-                cells = cells._replace(wrong=cells.wrong & (cells.worth == 0))
-            cells = cells._replace(choice=np.minimum(cells.choice, choice))
+            on_key = np.arange(data.n_options.max())[:, None, None] == data.key
+            cells = Cells(data.choice, on_key * credit, np.zeros_like(seen), seen & (credit < 1))
         else:
             if view.observation == "wrong":
                 seen = (data.choice >= 0) & ~right & (data.n_options > 2)
                 data = data.subset(cells=seen)
             cells = gather_cells(data if view.vectors else data.as_choices(), rule)
-        worth = 1 if cells.worth is None else np.clip(cells.worth, 1, weight)
-        return cls(view, cells, seen * np.float32(worth), data.credit * seen, data.positional)
+        worth = 1 if cells.vector is None else np.where(cells.vector, weight, 1)
+        return cls(view, cells, seen * np.float32(worth), credit * seen, data.positional)
 
     def take(self, llms: Any = slice(None), items: Any = slice(None)) -> Self:
         def part(x: Any) -> Any:
@@ -170,8 +168,7 @@ class FrozenItems:
         ones = np.ones((n_llms, len(self.positional)), np.float32)
         cells = Cells((ones * self.is_key.argmax(0)).astype(np.int8))
         if view.vectors:
-            worth = np.full(ones.shape, UNLIMITED, np.uint8)
-            cells = Cells(-ones.astype(np.int8), self.is_key[:, None] * ones, worth)
+            cells = Cells(-ones.astype(np.int8), self.is_key[:, None] * ones, ones > 0)
         amount = ones * np.float32(self.weight if view.vectors else 1)
         return AnswerSheet(view, cells, amount, ones, self.positional)
 

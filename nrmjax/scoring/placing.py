@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int
 
+from nrmjax.data import credit
 from nrmjax.data.responses import WRONG, Responses
 from nrmjax.errors import InputError, some
 from nrmjax.scoring.accuracy import Level
@@ -85,7 +86,7 @@ def _views(bank: Bank, data: Responses, observation: Seen) -> list[View]:
     if "correctness" in (observation, bank.view.observation):
         return [_COUNTING] * data.n_llms
     unnamed = (data.choice == WRONG).sum(1) > ((data.choice >= 0) & ~data.correct).sum(1)
-    vectors = 2 * data.has_probs.sum(1) > bank.rule.observed(data.choice).sum(1)
+    vectors = 2 * credit.vectors(data).sum(1) > bank.rule.observed(data.choice).sum(1)
     return [
         _COUNTING if binary and observation == "full" else View(observation, bool(mostly))
         for binary, mostly in zip(unnamed, vectors & bank.view.vectors, strict=True)

@@ -20,6 +20,7 @@ _WIDENING = 2.0  # θ's prior is this much wider than the fleet, so that it pull
 _LOGITS = 2.0  # with a tether it is wider by this too, so that a narrow fleet holds no LLM back
 _GREEDY_SHARPNESS = 2.0  # how much sharper a top option looks than the probabilities behind it
 _NEAR = np.array([-0.1, 0, 0.1])  # in logits
+_SHORT_TETHER = 3.0
 _LONG = 300  # items from which counting says as much as probabilities do
 
 
@@ -184,8 +185,9 @@ class TraitPosterior:
         # A vector counts as several choices, and the fit's tether keeps pace. On a short test that
         # would drown the probabilities in the luck of the top options.
         pace = 1 - (1 - count / scorer.sizes.sum()) / (1 + count / _LONG)
+        least = min(scorer.tether, _SHORT_TETHER)
         tethered = scorer.tether > 0 and sheet.view.observation != "wrong"
-        self.strength = tethered * scorer.tether * (1 + (worth - 1) * pace)
+        self.strength = tethered * (least + (scorer.tether * worth - least) * pace)
         self.mean, self.precision = fleet.prior()
         if fleet.view.vectors and not sheet.view.vectors and scorer.items.switches.sharpness:
             # Taking the top option erases an LLM's own sharpness.

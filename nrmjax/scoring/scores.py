@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nrmjax.data.credit import marks
 from nrmjax.data.matching.find import Matched, match, protocol_gaps
 from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.errors import InputError, warn
@@ -59,7 +60,7 @@ def score(
         (0, 0, 0),
         placed.theta,
         np.sqrt(placed.variance),
-        accuracy=data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
+        accuracy=marks(data, bank.rule.unparsed).accuracy(),
         **{str(name): x for name, x in shares.items() if ":" not in str(name)},
         sharpness=np.where(comparable, sharpness, np.nan),
         n_items=count,
@@ -95,7 +96,7 @@ def _accuracies(
 ) -> pd.DataFrame:
     whole, data, names = bank.scorer, matched.data.subset(llms=llms), np.unique(bank.data.benchmark)
     credit, seen = (np.zeros((len(llms), bank.data.n_items), kind) for kind in (np.float32, bool))
-    credit[:, matched.index], seen[:, matched.index] = data.credit, bank.rule.observed(data.choice)
+    credit[:, matched.index], seen[:, matched.index] = marks(data, bank.rule.unparsed)
     level = Level(*(x[llms] for x in placed.level))
     spread = bank.calibration().spread * whole.fleet.line[0] ** 2
     overall, error, each = expected_accuracy(whole, level, spread, credit, seen)

@@ -48,7 +48,7 @@ def joining(fit: Fit, items: FrozenItems) -> Joining:
     a, c = scale * items.slopes, items.intercepts + shift * items.slopes
     of_a, of_c = fit.item_variance.swapaxes(1, 2)
     variance = np.stack([scale**2 * of_a, of_c - shift**2 * of_a])
-    mean = prior.mean(items.is_key, items.exists, items.positional)
+    mean = prior.mean(items.is_key, items.exists, items.positional, fit.prior.measured.ease)
     by_a, by_c = prior.precision * (np.stack([a, c]) - mean)
     totals = [(a * by_c).sum(), (a * by_a).sum(), (a * by_a + c * by_c).sum()]
     totals += list(by_c @ items.positional)

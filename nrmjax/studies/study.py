@@ -16,12 +16,12 @@ import jax
 import numpy as np
 import pandas as pd
 
+from nrmjax.compute.devices import n_workers
 from nrmjax.data.responses import CELL_ARRAYS, Responses
 from nrmjax.errors import InputError, NrmjaxWarning
 from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.files.writing import atomic
 from nrmjax.fitting.cautions import Cautions, check_calibratable
-from nrmjax.fitting.engine.devices import n_workers
 from nrmjax.fitting.result import Fit
 from nrmjax.fitting.run import fit_checked
 from nrmjax.fitting.settings import FitSettings

@@ -9,7 +9,7 @@ from scipy.special import ndtri, stdtrit
 from nrmjax.comparing.parts import TAIL, Groups, Part, corrected_tail, parts_of
 from nrmjax.data.credit import marks
 from nrmjax.data.paired import paired_differences
-from nrmjax.data.responses import UNPARSED, Responses
+from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, position, warn
 from nrmjax.tracking.against_bank import COLUMNS, against_bank, normal_row, of_scores
 
@@ -44,7 +44,7 @@ def compare(
             `expected_accuracy`, with no answers to pair.
         a: The first LLM's name.
         b: The second's.
-        unparsed: "omit" or "wrong". By default a fit's own rule, or else "omit".
+        unparsed: "wrong" or "omit". By default a fit's own rule, or else "wrong".
         bank: Score the responses against this fit or bank. One name may then be of its fleet.
         groups: More rows, each of some benchmarks or categories: `{"stem": ["math", "*chem*"]}`.
     """
@@ -69,7 +69,7 @@ def compare(
         pair = [position(data.models.tolist(), name) for name in (a, b)]
         if a == b:
             raise InputError(f"Both LLMs are {a!r}. Name two different ones.")
-        paired = _paired(data.subset(llms=pair), unparsed or rule or "omit", groups)
+        paired = _paired(data.subset(llms=pair), unparsed or rule or "wrong", groups)
         if fit is not None:
             rows = [_theta(fit, pair, paired[0]["n_items"] if paired else 0)]
             disputed = bool(fit.disputed[pair[0], pair[1]])
@@ -103,15 +103,9 @@ def _ahead(low: float, high: float) -> str:
 def _paired(two: Responses, unparsed: str, groups: Groups | None) -> list[Row]:
     """The rows that need only the answers; none if the two share no item."""
     credit, seen = marks(two, unparsed)
-    both, clusters, skipped = seen[0] & seen[1], two.clusters, (two.choice == UNPARSED).sum(1)
+    both, clusters = seen[0] & seen[1], two.clusters
     if not both.any():
         return []
-    if unparsed == "omit" and skipped.sum() > 0.01 * both.sum():
-        a, b = two.models.tolist()
-        warn(
-            f"{a!r} has {skipped[0]:,} unparsed answers and {b!r} has {skipped[1]:,}. "
-            "Those items are left out; --unparsed wrong counts them as wrong."
-        )
     overall, *rest = parts_of(two, both, groups)
     rest.sort(key=lambda part: -np.diff(credit[:, part.items].mean(1, dtype=float)).item())
     vectors, rows = two.has_probs.all(0) & ~two.scored, []

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import nrmjax
-from nrmjax.fitting.anchor import anchored, rescaled
+from nrmjax.fitting.anchor import anchored
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 
 
 def on_another_scale(fit, **changes):
-    model, covariance = rescaled(fit.model, 1.5, 0.7), 1.5**2 * fit.theta_covariance
+    model, covariance = fit.model.rescaled(1.5, 0.7), 1.5**2 * fit.theta_covariance
     return dataclasses.replace(fit, model=model, theta_covariance=covariance, **changes)
 
 
@@ -33,7 +33,7 @@ def test_the_scale_is_kept_and_predictions_are_not_touched(choice_fit, tmp_path)
 def test_rescaling_with_the_gate_open(probs_fit):
     model = probs_fit[1].model
     before, scaled, shifted = (
-        np.exp(rescaled(model, *link).log_probs()) for link in ((1, 0), (1.3, 0), (1.3, 0.4))
+        np.exp(model.rescaled(*link).log_probs()) for link in ((1, 0), (1.3, 0), (1.3, 0.4))
     )
     np.testing.assert_allclose(scaled, before, atol=1e-5)
     assert np.abs(shifted - before).mean() < 0.002

@@ -19,7 +19,9 @@ def fitted(key, **arrays):
     assert np.isfinite(board[["theta", "theta_se", "expected_accuracy", "sharpness"]]).all(
         axis=None
     )
-    assert np.isfinite(fit.items().drop(columns="accuracy").select_dtypes(float)).all(axis=None)
+    assert np.isfinite(
+        fit.items().drop(columns=["accuracy", "difficulty"]).select_dtypes(float)
+    ).all(axis=None)
     return fit, board.reset_index()
 
 
@@ -77,20 +79,11 @@ def test_a_hundred_thousand_items():
     assert np.corrcoef(fit.theta, simulation.truth.theta)[0, 1] > 0.95
 
 
-def test_skipping_hard_questions_is_flagged(fleet):
-    choice, key = fleet
-    j = np.argsort((choice == key).mean(1))[4]
-    choice[j, (choice[j] != key) & (np.arange(600) % 5 > 0)] = -2
-    _, board = fitted(key, choice=choice)
-    assert board["flags"].str.contains("unparsed").tolist() == [n == j for n in range(14)]
-    assert board.n_unparsed[j] == (choice[j] == -2).sum()
-
-
-def test_a_mixed_fleet_is_flagged(probs_fit):
+def test_giving_choices_in_a_fleet_of_probabilities_moves_no_llm(probs_fit):
     data = probs_fit[0].responses
     probs = np.where(np.arange(14)[:, None, None] < 3, np.nan, data.probs)
     _, board = fitted(data.key, probs=probs, choice=data.choice)
-    assert board["flags"].str.contains("mixed fleet").tolist() == [True] * 3 + [False] * 11
+    assert (np.abs(board.theta - probs_fit[1].theta) < board.theta_se).all()
 
 
 @pytest.mark.filterwarnings("ignore:At chance")

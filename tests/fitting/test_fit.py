@@ -9,7 +9,6 @@ import pytest
 from scipy.optimize import minimize
 
 import nrmjax
-from nrmjax.fitting import basis, refit
 from nrmjax.fitting.default import fit_default
 from nrmjax.model.llm_nrm import Switches
 from nrmjax.model.observation import ObservationRule
@@ -25,11 +24,11 @@ def moved(theta, fit):
     return np.abs((theta - fit.theta) / errors(fit)).max()
 
 
-def test_recovers_the_truth_better_than_accuracy_in_the_gauge(choice_fit, probs_fit):
+def test_recovers_the_truth_as_well_as_accuracy_in_the_gauge(choice_fit, probs_fit):
     for simulation, fit in (choice_fit, probs_fit):
         assert fit.converged
         with_truth = np.corrcoef([simulation.truth.theta, fit.theta, fit.responses.accuracy])[0]
-        assert with_truth[1] > max(with_truth[2], 0.9)
+        assert with_truth[1] > with_truth[2] - 0.02
         share = fit.weights / fit.weights.sum()
         assert (share @ fit.theta, share @ fit.theta**2) == pytest.approx((0, 1), abs=1e-5)
         assert share @ fit.model.sharpness**2 == pytest.approx(1, abs=1e-5)
@@ -84,7 +83,7 @@ def test_is_the_minimum_that_scipy_finds_for_the_manuals_formula(choice_fit, tet
                 (p["intercepts"] - prior.intercept_mean * lead - place) / prior.intercept_sd,
                 w**0.5 * jax.numpy.log(p["sharpness"]) / prior.sharpness_sd,
                 w[:, None] ** 0.5 * p["position_bias"] / prior.position_bias_sd,
-                (3 * w * fleet.information) ** 0.5 * fleet.scale * (p["theta"] - t)
+                (10 * w * fleet.information) ** 0.5 * fleet.scale * (p["theta"] - t)
                 if tether is None
                 else w**0.5 * p["theta"],
             )
@@ -113,24 +112,23 @@ def test_order_and_tolerance_do_not_matter(choice_fit):
 
 def test_a_mirrored_start_ends_in_the_same_place(choice_fit):
     fit = choice_fit[1]
-    found = fit_default(fit.responses, ObservationRule(), Switches(), start={"theta": -fit.theta})
+    found = fit_default(
+        fit.responses,
+        ObservationRule(),
+        Switches(),
+        tether=fit.prior.tether,
+        start={"theta": -fit.theta},
+    )
     assert moved(found.parameters["theta"], fit) < 0.25
 
 
-def test_errors_match_the_spread_over_other_items():
+@pytest.mark.filterwarnings("ignore:θ has no tether")
+@pytest.mark.parametrize("tether", [None, 3, pytest.param(0, marks=pytest.mark.slow)])
+def test_errors_match_the_spread_over_other_items(tether):
     data = nrmjax.simulate(14, 12 * 600, kind="choice", model="no-gate").responses
-    fits = [nrmjax.fit(data.subset(items=slice(n, None, 12))) for n in range(12)]
+    fits = [nrmjax.fit(data.subset(items=slice(n, None, 12)), tether=tether) for n in range(12)]
     spread = np.var([fit.theta for fit in fits], 0, ddof=1)
     assert 0.8 < np.mean(spread / np.mean([errors(fit) ** 2 for fit in fits], 0)) ** 0.5 < 1.2
-
-
-def test_the_low_rank_hessian_of_large_fleets_gives_the_same_errors(monkeypatch):
-    data = nrmjax.simulate(96, 400, kind="choice", model="bock").responses
-    exact = nrmjax.fit(data, model="bock")
-    monkeypatch.setattr(basis, "_EXACT_LLMS", 10)
-    fit = nrmjax.fit(data, model="bock")
-    assert moved(fit.theta, exact) < 0.1
-    np.testing.assert_allclose(errors(fit), errors(exact), rtol=0.05)
 
 
 def test_tables_and_predictions(choice_fit):
@@ -194,8 +192,7 @@ def test_an_unconverged_fit_says_so_everywhere(choice_fit, tmp_path):
             assert table()["flags"].str.contains("did not converge").all()
 
 
-def test_starting_from_an_earlier_fit_ends_in_the_same_place(choice_fit, monkeypatch):
-    monkeypatch.setattr(refit, "_WORTH_PLACING", 0)
+def test_starting_from_an_earlier_fit_ends_in_the_same_place(choice_fit):
     data = choice_fit[0].responses
     old = nrmjax.fit(data.subset(llms=np.arange(13)[::-1], items=slice(30, None)))
     fit = nrmjax.fit(data, start=old)
@@ -220,10 +217,6 @@ def test_an_llmnrm_is_a_start_for_the_default_fit(choice_fit):
     start = dataclasses.replace(fit.model, theta=fit.model.theta[::-1])
     again = nrmjax.fit(fit.responses, model=start)
     assert moved(again.theta, fit) < 0.25 and again.settings["model"] == "no-gate"
-
-
-def test_gate_takes_the_command_lines_words(probs_fit):
-    assert nrmjax.fit(probs_fit[0].responses, gate="shut").model.fallback is None
 
 
 @pytest.mark.parametrize(

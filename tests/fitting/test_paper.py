@@ -10,7 +10,7 @@ import pytest
 
 import nrmjax
 from nrmjax.data.responses import WRONG
-from nrmjax.fitting.engine import buckets, layout
+from nrmjax.fitting.blocks import buckets, layout
 from nrmjax.model.llm_nrm import POSITIVE
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nrmjax
+from nrmjax.data.credit import marks
 from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks
-from nrmjax.model.observation import ObservationRule
 
 
 @pytest.mark.parametrize(("n_llms", "repeats"), [(12, 300), (320, 20)])
@@ -43,6 +43,6 @@ def test_disputed_pairs_are_those_of_a_plain_loop(monkeypatch, neighbours, missi
         gaps = (1.0 * data.correct[j] - data.correct[k])[data.answered[j] & data.answered[k]]
         error = np.sqrt((gaps.var() + 2 / len(gaps)) / len(gaps))
         expected[j, k] = theta[j] - theta[k] > 1.96 * 0.02**0.5 and gaps.mean() < -1.96 * error
-    found = disputed_pairs(theta, 0.01 * np.eye(15), data, ObservationRule())
+    found = disputed_pairs(theta, 0.01 * np.eye(15), marks(data), data.clusters)
     assert expected.any()
     np.testing.assert_array_equal(found, expected | expected.T)

@@ -92,8 +92,8 @@ def test_unparsed_answers_are_left_out_or_wrong():
         for code in (UNPARSED, WRONG)
     )
     likelihood, posterior = map(eqx.filter_jit, (nrmjax.log_likelihood, nrmjax.log_posterior))
-    assert likelihood(model, data) == expected(model, data.subset(cells=~lost))
-    assert likelihood(model, data, unparsed="wrong") == expected(model, wrong)
+    assert likelihood(model, data, unparsed="omit") == expected(model, data.subset(cells=~lost))
+    assert likelihood(model, data) == expected(model, wrong)
     prior = with_fleet(nrmjax.Prior(), data, "wrong")  # as a fit's, which remembers its rule
     assert posterior(model, data, prior) == posterior(model, wrong, prior)
 

@@ -10,8 +10,7 @@ import pytest
 from numpyro.infer.util import log_density
 
 import nrmjax
-from nrmjax.fitting.engine import buckets
-from nrmjax.fitting.engine.packing import Rows
+from nrmjax.fitting.blocks import buckets
 from nrmjax.model.fleet.facts import measure_fleet
 from nrmjax.model.fleet.relatives import Kinship
 from nrmjax.model.llm_nrm import Switches
@@ -19,6 +18,7 @@ from nrmjax.model.observation import ObservationRule
 from nrmjax.sampling import kernel
 from nrmjax.sampling.coordinates.density import locate, parameters
 from nrmjax.sampling.coordinates.metric import measure_metric
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.coordinates.target import Target
 from nrmjax.sampling.trace import named_items
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.model.llm_nrm import Switches
 from nrmjax.sampling import diagnostics
 from nrmjax.sampling.adaptation import StepSize, off_resonance
 from nrmjax.sampling.adjustment import adjusted
+from nrmjax.sampling.coordinates.packing import Rows
 from nrmjax.sampling.trace import Draws, Moments, Plan, Trace
 
 with warnings.catch_warnings():

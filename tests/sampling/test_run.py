@@ -14,6 +14,7 @@ import nrmjax
 from nrmjax.cli.main import main
 from nrmjax.files.npz import as_json, write_npz
 from nrmjax.fitting.ranks import rank_intervals
+from nrmjax.model.posterior import with_fleet
 from nrmjax.sampling import chains, checkpoint, kernel
 from nrmjax.sampling.posterior import file
 from tests.manual import ROOT
@@ -450,7 +451,8 @@ def test_gate_top_k_and_wrong_only_answers():
     data = nrmjax.Responses.from_arrays(
         probs=probs, choice=choice, key=key, unreported=hidden, letter_mass=mass
     )
-    fit = nrmjax.Fit(model=simulation.truth, responses=data, converged=True, prior=nrmjax.Prior())
+    prior = with_fleet(nrmjax.Prior(), data, None)
+    fit = nrmjax.Fit(model=simulation.truth, responses=data, converged=True, prior=prior)
     how = {"chains": 1, "warmup": 15, "draws": 20, "max_tree_depth": 5}
     posterior = quietly(nrmjax.sample, fit, log_likelihood=True, **how)
     draws = posterior.posterior.isel(chain=0, draw=5)

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, logsumexp
 
 import nrmjax
 from nrmjax import Bank, InputError, NrmjaxWarning, Responses
-from nrmjax.data.responses import MISSING, UNPARSED, WRONG
+from nrmjax.data.responses import MISSING, WRONG
 from nrmjax.model.observation import ObservationRule
 from nrmjax.scoring.bank import as_bank
 from nrmjax.scoring.likelihood import AnswerSheet, FrozenItems, View, trait_vectors
@@ -162,7 +162,7 @@ def test_a_fit_without_a_tether_scores_as_joining_it_would(choice_fit):
 def test_perfect_hopeless_and_silent_runs(choice_fit):
     simulation, fit = choice_fit
     data = simulation.responses.subset(items=slice(50))
-    choice = np.array([data.key, (data.key + 1) % 4, [MISSING] * 49 + [UNPARSED]], np.int8)
+    choice = np.array([data.key, (data.key + 1) % 4, [MISSING] * 50], np.int8)
     new = dataclasses.replace(data, choice=choice, models=np.array(["all", "none", "silent"]))
     rows = in_order(nrmjax.score(fit, new), new)
     assert 1 < rows["theta"]["all"] < 8 and -8 < rows["theta"]["none"] < -1

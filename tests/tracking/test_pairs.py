@@ -50,9 +50,9 @@ def test_unparsed_answers_are_left_out_or_wrong():
     data = Responses.from_arrays(
         choice=[[0, 0, -2, -1], [0, 1, 0, 0]], key=[0] * 4, models=["a", "b"]
     )
-    with pytest.warns(NrmjaxWarning, match="unparsed"):
-        assert nrmjax.compare(data, "a", "b").loc[0, ["difference", "n_items"]].tolist() == [0.5, 2]
-    row = nrmjax.compare(data, "a", "b", unparsed="wrong").iloc[0]
+    row = nrmjax.compare(data, "a", "b", unparsed="omit").iloc[0]
+    assert (row["difference"], row["n_items"]) == (0.5, 2)
+    row = nrmjax.compare(data, "a", "b").iloc[0]
     assert (row["difference"], row["n_items"]) == (0, 3)
 
 

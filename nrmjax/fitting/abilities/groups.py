@@ -11,8 +11,8 @@ from nrmjax.data.paired import Z95
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, some
 from nrmjax.fitting.abilities.offsets import Offsets, fit_offsets
+from nrmjax.fitting.default import fit_default
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.refit import refit
 from nrmjax.model.base import Design
 from nrmjax.model.equations import option_masks
 from nrmjax.model.llm_nrm import LLMNRM, Switches
@@ -78,9 +78,10 @@ def several_abilities(
     test = np.stack([rng.random(data.n_items) < _HELD_OUT for _ in range(data.n_llms)])
     test &= rule.observed(data.choice)
     train, switches = data.subset(cells=~test), Switches.of(base.parameters)
-    one = refit(
-        train, rule, switches, base.prior, base.parameters, same_fleet=True, tick=testing, **how
-    )
+    carried = {"start": base.parameters, "earlier": base.prior, "gate": switches.gate}
+    carried["tether"] = base.prior.tether
+    kinship = base.prior.measured.kinship
+    one = fit_default(train, rule, switches, kinship=kinship, tick=testing, **carried, **how)
     several = fit_offsets(train, rule, one, groups.of_item, tick=testing, **how).estimate
     before, after = (
         _item_losses(LLMNRM.from_parameters(design, x.parameters, x.epsilon), data, rule, test)

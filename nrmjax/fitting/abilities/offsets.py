@@ -12,9 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.abilities.equations import Equations, PerOffset, Terms
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.fitting.estimate import Estimate
-from nrmjax.model.llm_nrm import OFFSETS, Switches
+from nrmjax.model.llm_nrm import OFFSETS
 from nrmjax.model.observation import ObservationRule
 from nrmjax.progress import Tick, silent
 
@@ -59,10 +58,8 @@ def fit_offsets(
     """Add offsets to the one-ability fit `base`. `group` numbers each item's group from 0."""
     assert base.prior and base.theta_covariance is not None
     values, weight = dict(base.parameters), base.prior.measured.weight
-    rows = Rows(Switches.of(values), int(data.n_options.max()), base.epsilon)
-    items = np.stack([values["slopes"].T, values["intercepts"].T])
-    equations = Equations(data, rule, base.prior, rows, rows.pack(values), items, group)
-    spans = {name: span for name, span in rows.slices.items() if name in OFFSETS}
+    equations = Equations(data, rule, base, group)
+    spans = equations.spans
     kinds = np.zeros((len(spans), equations.n_traits), bool)
     for kind, span in zip(kinds, spans.values(), strict=True):
         kind[span] = True

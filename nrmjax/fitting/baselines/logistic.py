@@ -13,14 +13,14 @@ import scipy.special
 from jaxtyping import Array, Bool, Float
 from scipy.special import expit, logit
 
+from nrmjax.compute.devices import device_float
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.baselines.trainers import LogisticTrainer
-from nrmjax.fitting.clusters import clustered_covariance
+from nrmjax.fitting.blocks.losses import Named, Tiling
 from nrmjax.fitting.descent import Descent
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.losses import Named, Tiling
-from nrmjax.fitting.estimate import Estimate
-from nrmjax.fitting.newton import Stop
+from nrmjax.fitting.errors.clusters import clustered_covariance
+from nrmjax.fitting.estimate import ADVICE, Estimate
 from nrmjax.model.fleet.tally import Tally, shares
 from nrmjax.model.observation import ObservationRule
 from nrmjax.progress import Tick
@@ -218,8 +218,9 @@ def fit_logistic(
 
     With a `descent`, Newton's method chooses the prior, and the optimiser then starts afresh.
     """
-    tally, seen, scaled = Tally.of(data, rule), rule.observed(data.choice), n_parts > 1
-    right, share = (data.credit * seen).T.copy(), shares(tally.count)
+    credit, seen = marked = marks(data, rule.unparsed)
+    tally, scaled = Tally.of(data, marked), n_parts > 1
+    right, share = credit.T.copy(), shares(tally.count)
     ease = logit((right.sum(dtype=float) + 1) / (seen.sum() + 2))
     mean = np.stack(np.broadcast_arrays(ease, 1.0, logit(0.7 / data.n_options), 2.5)[:n_parts], 1)
     problem = _Problem(right, seen.T.copy(), mean, np.array([1.5, 0.6, 0.7, 1.0])[:n_parts])
@@ -268,4 +269,4 @@ def fit_logistic(
         jacobian = (np.eye(len(theta)) - np.outer(theta, share * theta)) / spread
         covariance = jacobian @ covariance @ jacobian.T
     found = Estimate(values, 0.0, point.loss, steps, bool(converged), theta_covariance=covariance)
-    return found._replace(advice=Stop.OPTIMIZER.value) if descent else found
+    return found._replace(advice=ADVICE["optimizer"]) if descent else found

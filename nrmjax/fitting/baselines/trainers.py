@@ -12,12 +12,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.special import logit
 
-from nrmjax.data.responses import MISSING, Responses
+from nrmjax.compute.compiling import einsum
+from nrmjax.compute.devices import device_float
+from nrmjax.data.credit import marks
+from nrmjax.data.responses import CELL_ARRAYS, MISSING, Responses
+from nrmjax.fitting.blocks.layout import Block
+from nrmjax.fitting.blocks.losses import Named, Tiling, summed
 from nrmjax.fitting.descent import Descent
-from nrmjax.fitting.engine.compiling import einsum
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.layout import Block
-from nrmjax.fitting.engine.losses import Named, Tiling, summed
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.fitting.paper import centred
 from nrmjax.model.baselines import TINY, logistic_chances, signal_probs
@@ -46,9 +47,14 @@ class Trainer(abc.ABC):
 
     def targets(self, data: Responses, rule: ObservationRule) -> Responses:
         """What the model sees. Here option 0 is right, and option 1 wrong."""
-        choice = np.where(rule.observed(data.choice), ~data.correct, MISSING).astype(np.int8)
+        credit, seen = marks(data, rule.unparsed)
+        choice = np.where(seen, credit < 0.5, MISSING).astype(np.int8)
         pairs = {"key": 0 * data.key, "n_options": np.full_like(data.n_options, 2)}
-        return dataclasses.replace(data.as_choices(), choice=choice, **pairs)
+        between = np.where((credit > 0) & (credit < 1), credit, np.float32("nan"))
+        cells = dict.fromkeys(CELL_ARRAYS) | {
+            "partial": None if np.isnan(between).all() else between
+        }
+        return dataclasses.replace(data, choice=choice, **cells, **pairs)
 
     def log_likelihood(
         self, theta: Array, item: Named, seen: Observation, is_key: PerOption, exists: PerOption
@@ -250,7 +256,7 @@ def _terms(trainer: Trainer, variables: Named) -> tuple[Array, Named]:
 
 
 def train(trainer: Trainer, data: Responses, rule: ObservationRule, descent: Descent) -> Estimate:
-    start = trainer.start(data, Tally.of(data, rule).starting_theta)
+    start = trainer.start(data, Tally.of(data, marks(data, rule.unparsed)).starting_theta)
     start = {name: np.array(x, device_float()) for name, x in start.items()}
     variables, found = descent.run(Loss.of(trainer, data, rule), start)
     theta, items = jax.device_get(_terms(trainer, variables))

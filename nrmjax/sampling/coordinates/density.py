@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nrmjax.fitting.engine.compiling import einsum, stored
-from nrmjax.fitting.engine.gradient import chunk_gradient
-from nrmjax.fitting.engine.layout import Block
-from nrmjax.fitting.engine.packing import Rows
+from nrmjax.compute.compiling import einsum, stored, sum_over_llms
+from nrmjax.fitting.blocks.derivatives import BlockView, item_gradient, llm_gradient, terms
+from nrmjax.fitting.blocks.layout import Block, over_blocks
 from nrmjax.model import equations
 from nrmjax.model.gauge import in_gauge
 from nrmjax.model.prior import LLMPrior
+from nrmjax.sampling.coordinates.packing import Rows
 
 Stacked = Float[Array, "blocks 2 options items"]
 Position = Float[Array, " coordinates"]
@@ -127,9 +127,15 @@ def likelihood_pass(
     narrow, used = rows.narrowed(items.shape[2])
     padding = blocks.cells.choice.shape[-1] - llms.shape[1]
     padded = stored(jnp.pad(llms[used], ((0, 0), (0, padding))))
-    for_llms, (losses, for_items) = chunk_gradient.function(
-        narrow, padded, len(items), blocks, stored(items), probability_weight
-    )
+
+    def one(block: Block, items: Array) -> tuple[Any, tuple[Array, Array]]:
+        view = BlockView.of(block, narrow.width, rows.epsilon, probability_weight)
+        t = terms(view, narrow.named(padded), items)
+        return llm_gradient(view, t), (sum_over_llms(t.loss), item_gradient(view, t, items))
+
+    named, (losses, for_items) = over_blocks(one, len(items), blocks, stored(items))
+    first = jnp.arange(padded.shape[1]) == 0  # it takes the gradient of the shared rows
+    for_llms = jnp.vstack([named[k] if named[k].ndim else named[k] * first for k in narrow.slices])
     return losses, jnp.zeros_like(llms).at[used].set(for_llms[:, : llms.shape[1]]), for_items
 
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from nrmjax.fitting.inverse import to_matrix, to_vector
-from nrmjax.fitting.penalty import Matrix
+from nrmjax.sampling.coordinates.packing import to_matrix, to_vector
+from nrmjax.sampling.coordinates.penalty import Matrix
 from nrmjax.sampling.coordinates.target import Items, Metric, OnDevice, Target
 
 _NUDGE = 4e-3

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nrmjax.compute.compiling import Kernel
+from nrmjax.compute.devices import device_float
 from nrmjax.data.responses import Responses
-from nrmjax.fitting.engine.compiling import Kernel
-from nrmjax.fitting.engine.devices import device_float
-from nrmjax.fitting.engine.layout import Block, Layout, unstack
-from nrmjax.fitting.engine.packing import Rows
-from nrmjax.fitting.penalty import Matrix, Penalty
-from nrmjax.fitting.pilot import prior_mean
+from nrmjax.fitting.blocks.layout import Block, Layout
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.prior import Prior
 from nrmjax.sampling.coordinates.density import Density, ItemChart, likelihood_pass
+from nrmjax.sampling.coordinates.packing import Rows
+from nrmjax.sampling.coordinates.penalty import Matrix, Penalty
 
 Items = Float[np.ndarray, "2 options items"]
 
@@ -58,9 +57,9 @@ class Target:
 
     def __init__(self, data: Responses, rule: ObservationRule, rows: Rows, prior: Prior) -> None:
         self.data, self.rule, self.rows, self.prior = data, rule, rows, prior
-        self.layout = Layout(data, rule, weight=prior.measured.weight, pieces=1)
+        self.layout = Layout(data, rule, weight=prior.measured.weight[:, None], pieces=1)
         self.penalty = Penalty.of(rows, prior)
-        self.prior_mean = prior_mean(prior, data)
+        self.prior_mean = prior.item_mean(data, rows.width)
         self.precision = prior.for_items().precision
         # The last line holds the shared rows, and only pads after them.
         self.n_llm_coordinates = data.n_llms * rows.n_own + rows.n_rows - rows.n_own
@@ -87,10 +86,7 @@ class Target:
             total = _add_gradients(self.rows, *fixed, point, move, total)
         total = jax.tree.map(lambda x: x.astype(float) / len(points), jax.device_get(total))
         each, for_llms, for_items = zip(*total, strict=True)
-        losses = np.zeros(self.data.n_items)
-        for chunk, loss in zip(chunks, each, strict=True):
-            losses[chunk.index] = unstack(chunk, loss)
-        return losses, np.sum(for_llms, 0), self.layout.gather(for_items)
+        return self.layout.gather(each), np.sum(for_llms, 0), self.layout.gather(for_items)
 
     def baseline(self, metric: Metric) -> Float[np.ndarray, " items"]:
         """Each item's loss at the centre, and the half per parameter that a draw adds to it."""

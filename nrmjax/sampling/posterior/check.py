@@ -24,9 +24,9 @@ def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFra
     cells, seen = gather_cells(data, rule, items, width), rule.observed(data.choice[:, items])
     answers = (cells.choice[..., None] == np.arange(width)).astype(float)
     if cells.probs is not None:
-        answers += np.moveaxis(cells.probs, 0, -1)
+        answers = np.moveaxis(cells.probs, 0, -1).astype(float)
     # Cells that do not say how the wrong mass is shared are left out of `distractor_fit`.
-    whole = seen & ~rule.wrong(data.choice[:, items])
+    whole = seen & np.logical_not(cells.wrong)
     if cells.unreported is not None:
         whole &= ~cells.unreported.any(0)
     benchmark = np.unique(data.benchmark[items], return_inverse=True)[1]

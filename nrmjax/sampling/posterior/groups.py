@@ -1,6 +1,5 @@
 """A finished run as named xarray datasets. docs/formats/posterior.md has the layout."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from nrmjax.fitting.accuracy import expected_correct
 from nrmjax.fitting.ranks import disputed_pairs
 from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Design
-from nrmjax.model.fleet.facts import measure_fleet
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.sampling.adjustment import Theta, adjusted
 from nrmjax.sampling.chains import Sampler
@@ -69,7 +67,7 @@ class Sampled(NamedTuple):
 
 
 def with_posterior(fit: Fit) -> Fit:
-    """The fit, with a fleet in its prior; or an error that says why it has no posterior here."""
+    """The fit, or an error that says why it has no posterior here."""
     if not isinstance(fit.model, LLMNRM):
         name = fit.settings.get("model", type(fit.model).__name__)
         reason = f"is of the model {name!r}, and only the LLM-NRM family can be sampled"
@@ -79,11 +77,8 @@ def with_posterior(fit: Fit) -> Fit:
         reason = "has an ability per benchmark, and `sample` has one ability per LLM"
     elif "anchor" in fit.settings:
         reason = "is on another fit's scale, and `sample` centres θ on its own fleet"
-    elif fit.prior.fleet is not None:
+    else:
         return fit
-    else:  # a fit of version 1, in which every LLM had one vote
-        fleet = measure_fleet(fit.responses, fit.observation_rule, fit.kinship)[0]
-        return dataclasses.replace(fit, prior=dataclasses.replace(fit.prior, fleet=fleet))
     raise InputError(f"This fit {reason}. Give its responses, or a default fit of them.")
 
 
@@ -203,10 +198,10 @@ def _facts(fit: Fit, mean_model: LLMNRM, theta: np.ndarray) -> dict[str, tuple[A
     count = rule.observed(data.choice).sum(1)
     covariance, disputed = fit.theta_covariance, fit.disputed
     if covariance is not None:  # the posterior mean may order a pair that the fit does not
-        disputed = disputed | disputed_pairs(theta, covariance, data, rule)
+        disputed = disputed | disputed_pairs(theta, covariance, fit.marks(), data.clusters)
     variance = np.full(data.n_llms, np.nan) if covariance is None else np.diag(covariance)
     per_llm = {
-        "accuracy": data.credit.sum(1, dtype=float) / np.where(count > 0, count, np.nan),
+        "accuracy": fit.marks().accuracy(),
         "expected_accuracy": expected_correct(mean_model, data, rule).sum(1) / data.n_items,
         "n_items": count,
         "n_unparsed": (data.choice == UNPARSED).sum(1),

@@ -34,9 +34,9 @@ def reading_and_weight(groups: Datasets) -> tuple[ObservationRule, float]:
 
 def trials(cells: Cells, probability_weight: float) -> Int[np.ndarray, "llms items"]:
     """The number of draws in each cell's replicate."""
-    if cells.worth is None:
+    if cells.vector is None:
         return np.ones(cells.choice.shape, int)
-    return np.maximum(np.rint(np.minimum(cells.worth, float(probability_weight))), 1).astype(int)
+    return np.where(cells.vector, max(round(float(probability_weight)), 1), 1)
 
 
 def replicate(

@@ -112,8 +112,8 @@ class PosteriorSummary:
             for suffix, x in zip(("", "_low", "_high"), (means[name][where], *ends), strict=True):
                 columns[column + suffix] = np.where(exists, x, np.nan)
 
-        for name in ("difficulty", "discrimination"):
-            add(name, name)
+        add("difficulty", "difficulty", means["discrimination"] > 0)
+        add("discrimination", "discrimination")
         for prefix, name in (("a", "slopes"), ("c", "intercepts")):
             for k in range(draws.sizes["option"]):
                 add(f"{prefix}_{LETTERS[k]}", name, k < n_options, option=k)

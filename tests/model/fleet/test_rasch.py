@@ -1,49 +1,81 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
 
 import nrmjax
-from nrmjax.model.fleet.rasch import fit_rasch
+from nrmjax.model.fleet import facts
+from nrmjax.model.fleet.relatives import Kinship, find_relatives
 from nrmjax.model.observation import ObservationRule
+from tests import designs
+
+RULE = ObservationRule()
 
 
-def test_it_is_scipys_mode_and_its_influence_is_that_of_leaving_an_item_out():
-    data = nrmjax.simulate(8, 200, kind="choice", missing=0.2).responses
-    weight, rule = np.linspace(0.3, 1, 8), ObservationRule()
+def measured(data):
+    return facts.measure_fleet(data, RULE, Kinship.unrelated(data.n_llms))
+
+
+def joint_mode(data):
+    """The same equations, as one convex problem in float64 for SciPy."""
+    kept = data.answered.sum(0) > 1
+    seen, n = data.answered[:, kept], data.n_llms
+    count, slope = seen.sum(1, keepdims=True), seen.sum(0) / (seen.sum(0) - 1)
+    credit = (count * data.credit[:, kept] + 0.5) / (count + 1)
 
     def loss(x):
-        t, b = x[:8], x[8:]
-        z = t[:, None] + b
-        each = (data.answered * np.logaddexp(0, z) - data.correct * z).sum(1)
-        residual = weight[:, None] * (data.answered * expit(z) - data.correct)
-        gradient = [residual.sum(1) + weight * (expit(t) - 0.5), residual.sum(0) + b / 4]
-        return weight @ (each + np.logaddexp(0, t) - t / 2) + b @ b / 8, np.concatenate(gradient)
+        z = slope * x[:n, None] + x[n:]
+        residual = seen * (expit(z) - credit)
+        value = (seen * (np.logaddexp(0, z) - credit * z) / slope).sum() + x[:n] @ x[:n] / n / 2
+        return value, np.append(residual.sum(1) + x[:n] / n, residual.sum(0) / slope)
 
-    fit = fit_rasch(data, rule, weight)
-    best = minimize(loss, np.zeros(208), jac=True, method="L-BFGS-B", tol=1e-14).x
-    np.testing.assert_allclose(fit.ability, best[:8], atol=1e-3)
-
-    change = fit.ability - fit_rasch(data.subset(items=slice(1, None)), rule, weight).ability
-    influence = fit.influence(data, rule, np.array([0]))[0][:, 0]
-    np.testing.assert_allclose(influence, change, atol=0.1 * np.abs(change).max())
+    options = {"maxiter": 5000, "maxcor": 30, "ftol": 0, "gtol": 1e-7}
+    t = minimize(loss, np.zeros(n + kept.sum()), jac=True, method="L-BFGS-B", options=options).x[:n]
+    return t - t.mean()
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("copies", [100, 1000])
-def test_it_reaches_the_mode_in_a_fleet_of_thousands(seed, copies):
-    """A weight stands for copies of an LLM, which leave the common shift barely determined."""
-    data = nrmjax.simulate(20, 6000, kind="choice", model="no-gate", seed=seed).responses
-    fit = fit_rasch(data, ObservationRule(), np.full(20, float(copies)))
-    t, b = fit.ability, fit.easiness
-    residual = data.correct - expit(t[:, None] + b)
-    assert np.abs((residual.sum(1) + 0.5 - expit(t)) / fit.information).max() < 1e-3
-    # At the mode, the two priors' pulls on the shift balance.
-    assert copies * (expit(t) - 0.5).sum() == pytest.approx(b.sum() / 4, abs=1e-3 * b.size / 4)
+@pytest.mark.parametrize(
+    ("design", "n_llms", "link"),
+    [("blocks", 12, 2), ("staircase", 12, None), ("crashed", 12, None), ("chain", 60, None)],
+)
+def test_it_is_scipys_mode(design, n_llms, link):
+    rng = np.random.default_rng(n_llms)
+    data = designs.cut(designs.simulated(rng, n_llms, 30, link), design, rng).data
+    np.testing.assert_allclose(measured(data).fleet.rasch, joint_mode(data), atol=0.01)
+
+
+def test_more_soft_modes_than_were_sought_are_found(monkeypatch):
+    monkeypatch.setattr(facts, "MODES", 4)
+    data = designs.simulated(np.random.default_rng(0), 60, 60).data
+    item = np.arange(data.n_items)
+    data = data.subset(cells=(item % 45 == 0) | (item % 12 == np.arange(60)[:, None] // 5))
+    found = measured(data)
+    assert (np.asarray(found.rasch.stiffness) < 0.5).sum() >= 11
+    np.testing.assert_allclose(found.fleet.rasch, joint_mode(data), atol=0.01)
+
+
+def test_weights_are_copies_of_items():
+    rng = np.random.default_rng(0)
+    data = designs.cut(designs.simulated(rng, 12, 30), "chain", rng).data
+    picked = rng.integers(data.n_items, size=data.n_items)
+    weighted = measured(data).fleet.reweighted(
+        data, np.bincount(picked, minlength=data.n_items)[None]
+    )
+    copies = dataclasses.replace(data.subset(items=picked), items=data.items)
+    np.testing.assert_allclose(weighted.rasch, joint_mode(copies), atol=0.01)
 
 
 def test_it_says_so_if_it_stops_short(monkeypatch):
     monkeypatch.setattr("nrmjax.model.fleet.rasch._MAX_STEPS", 1)
-    data = nrmjax.simulate(8, 200, kind="choice").responses
     with pytest.warns(nrmjax.NrmjaxWarning, match="did not converge"):
-        fit_rasch(data, ObservationRule(), np.ones(8))
+        measured(nrmjax.simulate(7, 200, kind="choice").responses)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_llms_that_are_nearly_always_right_are_no_relatives(seed):
+    rng = np.random.default_rng(seed)
+    right = rng.random((12, 2000)) < np.linspace(0.985, 0.999, 12)[:, None]
+    kinship = find_relatives(designs.responses(right, rng), RULE)
+    assert kinship.weight.sum() > 11.5 and not kinship.resemblance.any()

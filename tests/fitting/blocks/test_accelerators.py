@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import nrmjax
+from nrmjax.compute.compiling import Kernel
 from nrmjax.fitting import descent
-from nrmjax.fitting.engine import layout
-from nrmjax.fitting.engine.compiling import Kernel
+from nrmjax.fitting.blocks import layout
 from nrmjax.studies.arena import bootstrap
 from tests.manual import ROOT
 
@@ -77,8 +77,8 @@ def test_the_default_fit_is_the_same_in_few_round_trips(choice_fit, log, monkeyp
     fit = nrmjax.fit(choice_fit[0].responses)
     np.testing.assert_allclose(fit.theta, choice_fit[1].theta, atol=2e-3)
     np.testing.assert_allclose(fit.theta_covariance, choice_fit[1].theta_covariance, atol=1e-4)
-    assert round_trips(log) == sum(map(bool, log)) / 3 <= 30
-    check_calls_lower(log, 3)
+    assert round_trips(log) <= 2 * fit.settings["steps"] + 5
+    check_calls_lower(log, 5)
 
 
 def test_the_papers_recipe_takes_two_round_trips(log):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from nrmjax.fitting.engine.packing import Rows
 from nrmjax.model.gauge import in_gauge
 from nrmjax.model.prior import Prior
+from nrmjax.sampling.coordinates.packing import Rows
 
 Matrix = Float[Any, "rows llms"]
 PerLLM = Float[Any, " llms"]

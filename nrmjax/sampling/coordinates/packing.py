@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nrmjax.model.equations import Traits
-from nrmjax.model.llm_nrm import POSITIVE, Switches
+from nrmjax.model.equations import POSITIVE, Traits
+from nrmjax.model.llm_nrm import Switches
 
 
 class Rows(NamedTuple):
@@ -45,12 +44,12 @@ class Rows(NamedTuple):
         used = [np.arange(span.start, span.stop)[:width] for span in self.slices.values()]
         return self._replace(width=width), np.concatenate(used)
 
-    def traits(self, matrix: Float[Array, "rows *cells"]) -> Traits:
-        values: dict[str, Any] = {}
-        for name, span in self.slices.items():
-            value = matrix[span] if name in _PER_OPTION else matrix[span.start]
-            values[name] = jnp.exp(value) if name in POSITIVE else value
-        return Traits(**values)
+    def named(self, matrix: Float[Array, "rows llms"]) -> dict[str, Array]:
+        """The unconstrained parameters by name."""
+        values = {
+            k: matrix[s] if k in _PER_OPTION else matrix[s.start] for k, s in self.slices.items()
+        }
+        return {name: x[0] if name.startswith("gate_") else x for name, x in values.items()}
 
     def pack(self, values: Mapping[str, Any]) -> Float[np.ndarray, "rows llms"]:
         """The matrix of named parameters. Those not given are 0, or 1 if positive."""
@@ -74,3 +73,16 @@ class Rows(NamedTuple):
 
 
 _PER_OPTION = ("position_bias", "fallback")
+
+
+def to_vector(rows: Rows, gradient: np.ndarray) -> np.ndarray:
+    """A gradient: the shared rows add up."""
+    shared = np.zeros((1, rows.n_own))
+    shared[0, : rows.n_rows - rows.n_own] = gradient[rows.n_own :].sum(1)
+    return np.concatenate([gradient[: rows.n_own].T, shared])
+
+
+def to_matrix(rows: Rows, step: np.ndarray) -> np.ndarray:
+    """A step: every LLM takes the shared rows'."""
+    shared = step[-1, : rows.n_rows - rows.n_own, None] * np.ones(len(step) - 1)
+    return np.concatenate([step[:-1].T, shared])

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,11 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int8
 
+from nrmjax.compute.compiling import traced
+from nrmjax.compute.devices import device_float, fetch, n_workers, put, submit
 from nrmjax.data.responses import Responses
-from nrmjax.fitting.engine.buckets import Bucket, padded, plan
-from nrmjax.fitting.engine.devices import device_float, fetch, n_workers, put, submit
+from nrmjax.fitting.blocks.buckets import Bucket, plan
+from nrmjax.model.gauge import Unconstrained
 from nrmjax.model.observation import Cells, ObservationRule, gather_cells
 
 T = TypeVar("T")
@@ -36,7 +38,7 @@ class Block(NamedTuple):
     key: Int8[Array, " items"]
     n_options: Int8[Array, " items"]
     positional: Bool[Array, " items"]
-    weight: Float[Array, " llms"]
+    weight: Float[Array, "#items llms"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,26 +61,34 @@ class Chunk:
     def height(self) -> int:
         return self.blocks.cells.choice.shape[-1]
 
-    def take(self, x: Float[np.ndarray, "*rest llms"]) -> Float[np.ndarray, "*rest height"]:
-        """The columns of this chunk's LLMs, and of those that pad it, which answered nothing."""
-        out = np.zeros((*x.shape[:-1], self.height))
-        out[..., : len(self.llms)] = x[..., self.llms]
-        return out
+    def take(self, llms: Unconstrained, xp: Any = np) -> dict[str, Any]:
+        """The parameters of its LLMs and options. The LLMs that pad it answered nothing."""
+        columns = np.resize(self.llms, self.height)
+        return {
+            name: xp.asarray((x[: self.width] if x.ndim == 2 else x)[..., columns] if x.ndim else x)
+            for name, x in llms.items()
+        }
 
-    def add(self, total: np.ndarray, rows: Sequence[Any], part: Any) -> None:
-        """Add a result of shape (*rows, height) to the fleet's `total`."""
-        total[np.ix_(*rows, self.llms)] += np.asarray(part)[..., : len(self.llms)]
+    def give_back(self, part: Unconstrained, like: Unconstrained, xp: Any = np) -> dict[str, Any]:
+        """The inverse of `take`, with 0 for the LLMs and options that are not in it."""
+        column = np.full(len(like["theta"]), self.height)
+        column[self.llms] = np.arange(len(self.llms))
+
+        def whole(x: Any, rows: int) -> Any:
+            return xp.pad(x, [(0, rows - len(x)), (0, 1)][-x.ndim :])[..., column]
+
+        return {name: whole(x, len(like[name])) if x.ndim else x for name, x in part.items()}
 
 
 class Layout:
     """Some or all items of a data set, on the device.
 
     Args:
-        data: The responses.
+        data: The responses. With `pieces` they may be traced, but for the option counts.
         rule: How they become observations.
         items: The items to take, in order; by default all. The blocks have the same shape for any
             choice, so a sample of the items shares its compiled code with the whole.
-        weight: Multiplies each LLM's log-likelihood; by default 1.
+        weight: Multiplies each answer's log-likelihood; by default 1.
         pieces: Cut each bucket into this many chunks, rather than into chunks of a fixed shape.
             Every chunk then holds all LLMs.
         mesh: Devices to split each block's items over.
@@ -90,17 +100,17 @@ class Layout:
         rule: ObservationRule,
         items: np.ndarray | None = None,
         *,
-        weight: Float[np.ndarray, " llms"] | None = None,
+        weight: Float[Any, "llms #items"] | None = None,
         pieces: int | None = None,
         mesh: Mesh | None = None,
     ) -> None:
         self.index = np.arange(data.n_items) if items is None else items
         self.n_llms, self.n_items = data.n_llms, data.n_items
-        self.padded_llms = padded(data.n_llms)
         self.width, self.mesh = int(data.n_options.max()), mesh
         self.chunks: list[Chunk] = []
-        self._weight = np.ones(data.n_llms) if weight is None else weight
-        self._with_wrong = bool(rule.wrong(data.choice).any())
+        self._weight = np.ones((data.n_llms, 1)) if weight is None else weight
+        self.xp = jnp if traced((data, weight)) else np
+        self._with_wrong = self.xp is jnp or rule.has_wrong(data)
         for b, bucket in enumerate(plan(data, None if pieces else rule.observed(data.choice))):
             index = self.index[np.isin(self.index, bucket.items, kind="table")]
             if index.size == 0:
@@ -133,53 +143,64 @@ class Layout:
         )
         return capacity if on_cpu else min(capacity, -(-bucket.items.size // size)), size
 
-    def _blocks(self, data: Responses, rule: ObservationRule, part: Bucket, shape: tuple) -> Block:
-        index, slots = part.items, shape[0] * shape[1]
+    def _put(self, x: Any, item_axis: int | None) -> Any:
+        return x if self.xp is jnp else put(np.ascontiguousarray(x), self.mesh, item_axis)
 
-        def stack(x: np.ndarray | None, fill: int = 0) -> Any:
+    def _blocks(self, data: Responses, rule: ObservationRule, part: Bucket, shape: tuple) -> Block:
+        index, xp = part.items, self.xp
+        spare = 0, shape[0] * shape[1] - len(index)
+
+        def stack(x: Any, fill: int = 0) -> Any:
             """([options,] llms, items) to (blocks, [options,] items, height)."""
             if x is None:
                 return None
             x = x[..., part.llms, :].swapaxes(-1, -2)
-            out = np.full((*x.shape[:-2], slots, part.height), fill, x.dtype)
-            out[..., : len(index), : x.shape[-1]] = x
-            out = np.moveaxis(out.reshape(*x.shape[:-2], *shape, -1), -3, 0)
-            return put(np.ascontiguousarray(out), self.mesh, -2)
+            x = xp.pad(
+                x, [(0, 0), spare, (0, part.height - x.shape[-1])][-x.ndim :], constant_values=fill
+            )
+            return self._put(xp.moveaxis(x.reshape(*x.shape[:-2], *shape, -1), -3, 0), -2)
 
-        def per_item(x: np.ndarray, fill: int) -> Any:
-            spare = np.full(slots - len(index), fill, x.dtype)
-            return put(np.concatenate([x[index], spare]).reshape(shape), self.mesh, -1)
+        def per_item(x: Any, fill: int) -> Any:
+            return self._put(xp.pad(x[index], spare, constant_values=fill).reshape(shape), -1)
 
-        cells = gather_cells(data, rule, index, part.width, with_wrong=self._with_wrong)
-        weight, present = np.zeros((shape[0], part.height), device_float()), self._weight[part.llms]
-        weight[:, : len(present)] = present
+        cells = gather_cells(data, rule, index, part.width, with_wrong=self._with_wrong, xp=xp)
+        weight = self._weight.astype(device_float())
+        if weight.shape[1] > 1:
+            weight = stack(weight[:, index])
+        else:
+            weight = weight[part.llms, 0]
+            weight = xp.pad(weight, (0, part.height - len(weight)))
+            weight = self._put(xp.tile(weight, (shape[0], 1, 1)), None)
         return Block(
             Cells(stack(cells.choice, -1), *map(stack, cells[1:])),
             per_item(data.key, 0),
             per_item(data.n_options, 2),
             per_item(data.positional, 0),
-            cast(Array, put(weight, self.mesh)),
+            weight,
         )
 
-    def pad(self, x: Float[np.ndarray, "*rest llms"]) -> Float[np.ndarray, "*rest padded_llms"]:
-        """Add the LLMs that fill out the last axis of a block that holds the whole fleet."""
-        return np.concatenate([x, np.zeros((*x.shape[:-1], self.padded_llms - self.n_llms))], -1)
-
-    def scatter(self, values: Float[np.ndarray, "parts options items"]) -> list[Array]:
-        """Per-item values as one array (blocks, parts, options, items per block) per chunk."""
-        pieces = []
+    def scatter(self, values: Float[Any, "*rest items"]) -> list[Array]:
+        """Values per item, or (parts, options, items), as one stack of blocks for each chunk."""
+        xp, pieces = jnp if traced(values) else self.xp, []
         for chunk in self.chunks:
-            out = np.zeros((len(values), chunk.width, np.prod(chunk.shape)), device_float())
-            out[..., : len(chunk.index)] = values[:, : chunk.width, chunk.index]
-            pieces.append(np.moveaxis(out.reshape(*out.shape[:2], *chunk.shape), 2, 0).copy())
-        return put(pieces, self.mesh, -1)
+            x = (values[:, : chunk.width] if values.ndim == 3 else values)[..., chunk.index]
+            spare = 0, np.prod(chunk.shape) - len(chunk.index)
+            x = xp.pad(x.astype(device_float()), [(0, 0)] * (x.ndim - 1) + [spare])
+            pieces.append(xp.moveaxis(x.reshape(*x.shape[:-1], *chunk.shape), -2, 0))
+        return pieces if xp is jnp else put([x.copy() for x in pieces], self.mesh, -1)
 
-    def gather(self, pieces: Sequence[Any]) -> Float[np.ndarray, "parts options items"]:
+    def gather(self, pieces: Sequence[Any]) -> Float[Any, "*rest items"]:
         """The inverse of `scatter`. Items outside the layout are 0."""
-        values = np.zeros((pieces[0].shape[1], self.width, self.n_items))
+        xp, parts = jnp if traced(pieces) else np, []
+        pieces = pieces if xp is jnp else fetch(pieces)
         for chunk, piece in zip(self.chunks, pieces, strict=True):
-            values[:, : chunk.width, chunk.index] = unstack(chunk, piece)
-        return values
+            x = xp.moveaxis(piece, 0, -2).reshape(*piece.shape[1:-1], -1)[..., : len(chunk.index)]
+            parts.append(
+                xp.pad(x, [(0, 0), (0, self.width - chunk.width), (0, 0)]) if x.ndim == 3 else x
+            )
+        index, place = np.concatenate([c.index for c in self.chunks]), np.full(self.n_items, -1)
+        place[index] = np.arange(len(index))
+        return xp.concatenate([*parts, xp.zeros_like(parts[0][..., :1])], -1)[..., place]
 
     def map(self, function: Callable[..., T], *per_chunk: Sequence[Any]) -> Iterator[T]:
         """`function(chunk, …)` for every chunk in order, on all cores, a few chunks ahead."""
@@ -188,6 +209,8 @@ class Layout:
             return jax.block_until_ready(function(*arguments))
 
         calls, pending = zip(self.chunks, *per_chunk, strict=True), []
+        if self.xp is jnp:
+            yield from itertools.starmap(function, calls)
         if jax.default_backend() != "cpu":  # queue calls on the device, and wait once for them all
             while queued := list(itertools.starmap(function, itertools.islice(calls, _QUEUED))):
                 yield from jax.block_until_ready(queued)
@@ -198,12 +221,6 @@ class Layout:
             if len(pending) > 2 * self._n_workers:
                 yield pending.pop(0).result()
         yield from (future.result() for future in pending)
-
-
-def unstack(chunk: Chunk, piece: Any) -> np.ndarray:
-    """(blocks, …, items per block) to (…, items), without the padding."""
-    values = np.moveaxis(fetch(piece)[: chunk.count], 0, -2)
-    return values.reshape(*values.shape[:-2], -1)[..., : len(chunk.index)]
 
 
 def over_blocks(function: Callable[..., tuple[Any, Any]], count: Any, *stacked: Any) -> Any:

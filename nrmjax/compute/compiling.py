@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from nrmjax.fitting.engine.devices import compiling_together
+from nrmjax.compute.devices import compiling_together
 
 T = TypeVar("T")
 
@@ -56,15 +57,22 @@ def compiler_options(*, long_run: bool = False) -> dict[str, Any] | None:
 class Kernel:
     """A function compiled for one core, once, however many threads call it.
 
-    Its first argument is static. Inside another jitted function, call `function` instead.
+    Its first argument is static. Under a JAX transformation it is the plain function.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], small: float = 0) -> None:
+        self.function, self._small = function, small
         self._compiled: dict[Any, Any] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
+    @classmethod
+    def unoptimised_below(cls, size: float) -> Callable[[Callable[..., Any]], "Kernel"]:
+        """On a CPU such code compiles five times as fast, which pays while its arrays are small."""
+        return functools.partial(cls, small=size)
+
     def __call__(self, static: Any, *arguments: Any) -> Any:
+        if traced(arguments):
+            return self.function(static, *arguments)
         return self.compile(static, *arguments)(*arguments)
 
     def compile(self, static: Any, *arguments: Any) -> Any:
@@ -74,8 +82,16 @@ class Kernel:
             with self._locks.setdefault(key, threading.Lock()), compiling_together():
                 if key not in self._compiled:
                     lowered = jax.jit(self.function, static_argnums=0).lower(static, *arguments)
-                    self._compiled[key] = lowered.compile(compiler_options())
+                    options = compiler_options()
+                    if options and max(x.size for x in leaves) < self._small:
+                        options["xla_backend_optimization_level"] = 0
+                    self._compiled[key] = lowered.compile(options)
         return self._compiled[key]
+
+
+def traced(tree: Any) -> bool:
+    """Whether any of its values are unknown, being inside `jax.jit` or the like."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
 
 
 def stored(values: T) -> T:

@@ -7,6 +7,7 @@ Across devices, the items of each block are split and the LLMs' parameters repli
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 T = TypeVar("T")
 
 AXIS = "items"
+_SWITCHING = threading.RLock()
 
 
 def device_float() -> np.dtype:
@@ -39,17 +41,21 @@ def compiling_together() -> Iterator[None]:
     loaded it and another compiled it. JAX has no such switch for a single compilation.
     """
 
-    def switch(on: bool) -> None:
-        if jax.process_count() > 1 and jax.default_backend() == "cpu":
-            jax.config.update("jax_enable_compilation_cache", on)
-            compilation_cache.reset_cache()
-
-    before = jax.config.jax_enable_compilation_cache  # pyright: ignore[reportAttributeAccessIssue]
-    switch(False)
-    try:
+    if jax.process_count() == 1 or jax.default_backend() != "cpu":
         yield
-    finally:
-        switch(before)
+        return
+
+    def switch(on: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", on)
+        compilation_cache.reset_cache()
+
+    with _SWITCHING:
+        before = jax.config.jax_enable_compilation_cache  # pyright: ignore[reportAttributeAccessIssue]
+        switch(False)
+        try:
+            yield
+        finally:
+            switch(before)
 
 
 def split_at(ndim: int, axis: int | None) -> PartitionSpec:
@@ -68,12 +74,16 @@ def put(tree: T, mesh: Mesh | None, axis: int | None = None) -> T:
     return jax.tree.map(place, tree)
 
 
-def fetch(x: Any) -> np.ndarray:
-    """The whole of an array, even if other processes hold parts of it."""
-    if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
+def fetch(tree: T) -> T:
+    """The whole of some arrays, in NumPy, even if other processes hold parts of them."""
+
+    def whole(x: Any) -> Any:
+        if not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated:
+            return x
         with compiling_together():
             return multihost_utils.process_allgather(x, tiled=True)
-    return np.asarray(x)
+
+    return jax.device_get(jax.tree.map(whole, tree))
 
 
 def n_workers() -> int:

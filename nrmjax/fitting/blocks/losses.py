@@ -3,7 +3,6 @@
 Each block gives its loss and its gradient together, so nothing is kept for a backward pass.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,12 +12,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int32
 
+from nrmjax.compute.compiling import stored
 from nrmjax.data.responses import Responses
-from nrmjax.fitting.engine.compiling import einsum, stored
-from nrmjax.fitting.engine.derivatives import BlockView, item_gradient, llm_gradient, terms
-from nrmjax.fitting.engine.layout import Block, Layout
-from nrmjax.fitting.engine.packing import Rows
-from nrmjax.model.llm_nrm import Switches
+from nrmjax.fitting.blocks.derivatives import BlockView, item_gradient, llm_gradient, terms
+from nrmjax.fitting.blocks.layout import Block, Layout
 from nrmjax.model.observation import ObservationRule
 
 Named = dict[str, Any]
@@ -100,20 +97,13 @@ def nominal_loss(
 ) -> Float[Array, ""]:
     """Minus the LLM-NRM's `log_likelihood`. `values` are its parameters, with log s and log κ."""
     items = {name: values[name] for name in ("slopes", "intercepts")}
-    ones = jnp.ones_like(values["theta"])  # w0 and κ get a copy for each LLM
-    llms = {name: x if x.ndim else x * ones for name, x in values.items() if name not in items}
-    block_loss = functools.partial(_nominal_block, epsilon, probability_weight)
+    llms = {name: x for name, x in values.items() if name not in items}
+
+    def block_loss(width: int, block: Block, llms: Named, items: Named) -> Any:
+        view = BlockView.of(block, width, epsilon, probability_weight)
+        both = jnp.stack([items["slopes"], items["intercepts"]])
+        t = terms(view, llms, both)
+        for_items = dict(zip(("slopes", "intercepts"), item_gradient(view, t, both), strict=True))
+        return t.loss.sum(), (llm_gradient(view, t), for_items)
+
     return summed(block_loss, tiling, llms, items)
-
-
-def _nominal_block(
-    epsilon: float, weight: Any, width: int, block: Block, llms: Named, items: Named
-) -> tuple[Array, tuple[Named, Named]]:
-    rows = Rows(Switches.of(llms), width, epsilon)
-    view = BlockView.of(rows, block, weight)
-    both = jnp.stack([items["slopes"], items["intercepts"]])
-    t = terms(view, jnp.vstack([llms[name] for name in rows.slices]), both)
-    matrix = llm_gradient(view, t, lambda x: einsum("ri,rij->rj", jnp.ones(x.shape[:2]), x))
-    slopes, intercepts = item_gradient(view, t, both)
-    for_llms = {name: matrix[span].reshape(llms[name].shape) for name, span in rows.slices.items()}
-    return t.loss.sum(), (for_llms, {"slopes": slopes, "intercepts": intercepts})

@@ -1,0 +1,1 @@
+"""Where JAX runs, and how it compiles."""

@@ -1,1 +1,0 @@
-"""The objective in blocks: their layout, the devices, and fast derivatives."""
