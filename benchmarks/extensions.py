@@ -11,7 +11,9 @@ from scipy.stats import spearmanr
 import nrmjax
 from benchmarks.common import fixed_split, header, load, log_loss, rms, row, run_parts
 from nrmjax.fitting.abilities.offsets import fit_offsets
-from nrmjax.fitting.default import MAX_STEPS, TOLERANCE, fit_default
+from nrmjax.fitting.default import fit_default
+from nrmjax.fitting.mode import MAX_STEPS, TOLERANCE
+from nrmjax.fitting.pilot import default_tether
 from nrmjax.model.base import Design
 from nrmjax.model.llm_nrm import Switches
 from nrmjax.model.observation import ObservationRule
@@ -89,7 +91,8 @@ def real_abilities():
     for name in ("uncertainty-bench", "mmlu-pro"):
         data = load(name)
         (train, test), group = fixed_split(data), np.unique(data.benchmark, return_inverse=True)[1]
-        base, losses = fit_default(train, ObservationRule(), Switches()), []
+        tether, losses = default_tether(train, ObservationRule()), []
+        base = fit_default(train, ObservationRule(), Switches(), tether=tether)
         accuracy = [train.subset(items=group == g).accuracy for g in range(group.max() + 1)]
         for label, traits in (
             ("nothing", ()),

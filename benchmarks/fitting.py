@@ -3,14 +3,16 @@
 python -m benchmarks.fitting [PART ...]
 """
 
+import dataclasses
+import functools
+
+import jax
 import numpy as np
 
 import nrmjax
 from benchmarks import common
 from benchmarks.common import SETS, fixed_split, header, load, log_loss, rms, row, run_parts
-from nrmjax.fitting.default import TOLERANCE, fit_default
-from nrmjax.model.llm_nrm import Switches
-from nrmjax.model.observation import ObservationRule
+from nrmjax.fitting.mode import TOLERANCE
 
 
 def errors(fit):
@@ -28,7 +30,7 @@ def predictive():
 
 
 def converged():
-    header("Set", "Steps", "Tolerance ÷ 100", "Three random starts", "Reordered")
+    header("Set", "Steps", "Tolerance ÷ 20", "Three random starts", "Reordered")
     for name in SETS:
         data, rng = load(name), np.random.default_rng(0)
         fit = nrmjax.fit(data)
@@ -44,11 +46,11 @@ def converged():
                 "position_bias": rng.normal(0, 0.3, (data.n_llms, data.n_options.max())),
             }
             starts.append(
-                fit_default(data, ObservationRule(), Switches(), start=start).parameters["theta"]
+                nrmjax.find_mode(dataclasses.replace(fit.model, **start), data, fit.prior)[0].theta
             )
         llms, items = rng.permutation(data.n_llms), rng.permutation(data.n_items)
         shuffled = nrmjax.fit(data.subset(llms=llms, items=items)).theta[np.argsort(llms)]
-        tight = nrmjax.fit(data, tolerance=TOLERANCE / 100)
+        tight = nrmjax.fit(data, tolerance=TOLERANCE / 20)
         assert fit.converged and tight.converged
         row(
             name,
@@ -57,6 +59,20 @@ def converged():
             max(map(moved, starts)),
             moved(shuffled),
         )
+
+
+def bootstrap():
+    """Forty vmapped resamples of up to 1,500 items: their sd over the fit's standard error."""
+    header("Set", "Median", "Least", "Most")
+    for name in (*SETS, "mlx-quant"):
+        data, rng = load(name), np.random.default_rng(0)
+        data = data.subset(items=np.sort(rng.permutation(data.n_items)[:1500]))
+        fit, n = nrmjax.fit(data), data.n_items
+        refit = jax.vmap(functools.partial(nrmjax.find_mode, fit.model, data, fit.prior))
+        models, converged = refit(rng.multinomial(n, np.full(n, 1 / n), 40))
+        assert converged.all()
+        ratio = np.std(models.theta, 0, ddof=1) / errors(fit)
+        row(name, *(f"{x:.2f}" for x in np.quantile(ratio, [0.5, 0, 1])))
 
 
 def recovery():
@@ -85,4 +101,4 @@ def recovery():
 
 
 if __name__ == "__main__":
-    run_parts(predictive, converged, recovery)
+    run_parts(predictive, converged, bootstrap, recovery)

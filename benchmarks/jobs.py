@@ -8,14 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from nrmjax.fitting.blocks.gradient import gradient_pass
-
-import nrmjax
-from benchmarks import common
-from nrmjax.data.responses import load_archive
-from nrmjax.fitting.blocks.layout import Layout
-from nrmjax.model.observation import ObservationRule
-from nrmjax.sampling.coordinates.packing import Rows
 
 
 def seconds(function, repeats=1):
@@ -46,22 +38,13 @@ def naive_loss(p, y, is_key, exists):
 
 
 def passes(path):
-    """One loss and gradient, naive and blocked. Also saves the responses."""
+    """One naive gradient, and one naive step of the recipe. Also saves the responses."""
     simulation = paper_size()
     data, values = simulation.responses, simulation.truth.parameters()
     data.save(path)
     option = np.arange(data.probs.shape[2])
     given = values, data.probs, option == data.key[:, None], option < data.n_options[:, None]
     given, naive = jax.device_put(given), jax.jit(jax.value_and_grad(naive_loss))
-    rows, layout = (
-        Rows(simulation.truth.switches, len(option), 0.25),
-        Layout(data, ObservationRule()),
-    )
-    llms = rows.pack(values)
-    items = layout.scatter(np.stack([values["slopes"].T, values["intercepts"].T]))
-    np.testing.assert_allclose(
-        gradient_pass(layout, rows, llms, items)[0], naive(*given)[0], rtol=1e-3
-    )
     adam = optax.adam(0.05)
 
     @jax.jit
@@ -72,7 +55,6 @@ def passes(path):
     return {
         "naive": seconds(lambda: naive(*given), 3),
         "naive step": seconds(lambda: naive_step(adam.init(given[0]), *given), 3),
-        "blocked": seconds(lambda: gradient_pass(layout, rows, llms, items), 15),
     }
 
 

@@ -1,12 +1,13 @@
 """Can the ranking be trusted? The default θ, beside accuracy and θ without a tether.
 
-python -m benchmarks.ranking [relatives] [equal] [reversals] [other_questions] [halves] [errors]
-                             [mixed] [prediction] [simulations]
+python -m benchmarks.ranking [relatives] [equal] [reversals] [other_questions] [paired]
+                             [errors] [mixed] [prediction] [simulations]
 
-Every part uses the same settings on the five sets. NRMJAX_TETHERS=3 leaves the untethered fit out,
+Every part uses the same settings on the five sets. NRMJAX_TETHERS=default leaves the untethered fit out,
 and NRMJAX_SETS=farel,mmlu-pro keeps those sets.
 """
 
+import dataclasses
 import functools
 import os
 
@@ -15,12 +16,16 @@ from scipy.stats import kendalltau
 
 import nrmjax
 from benchmarks.common import SETS, fixed_split, header, load, log_loss, rms, row, run_parts
+from nrmjax.data.credit import marks
 from nrmjax.data.paired import paired_differences
 from nrmjax.fitting.ranks import Z95
 
 FIVE = os.environ.get("NRMJAX_SETS", ",".join((*SETS, "mlx-quant"))).split(",")
-TETHERS = [float(x) for x in os.environ.get("NRMJAX_TETHERS", "3,0").split(",")]
-MEASURES = ["accuracy", *(f"tether {x:g}" for x in TETHERS)]
+TETHERS = [
+    None if x == "default" else float(x)
+    for x in os.environ.get("NRMJAX_TETHERS", "default,0").split(",")
+]
+MEASURES = ["accuracy", *("θ" if x is None else f"tether {x:g}" for x in TETHERS)]
 REPEATS = int(os.environ.get("NRMJAX_REPEATS", 4))  # equal fleets of each kind, for each set
 ITEMS = 3000  # at most, for the parts that fit many fleets
 
@@ -199,21 +204,20 @@ def _tau(x, y):
     return float(kendalltau(x, y, nan_policy="omit").statistic)
 
 
-def halves():
-    """Each LLM answers its own half of the benchmarks: τ with accuracy on the complete data."""
-    header("Set", "Benchmarks", *MEASURES)
+def paired():
+    """θ beside a paired test of accuracy, on each whole set, with its gaps counted as wrong."""
+    header("Set", "Median error ÷ the paired test's", "Reversals over 2 points and one error")
     for name in FIVE:
-        data, taus = sample(name), []
-        names, benchmark = np.unique(data.benchmark, return_inverse=True)
-        # Of two benchmarks, halves would share no item; a fifth of the fleet then answers both.
-        for seed in range(3):
-            rng = np.random.default_rng(seed)
-            places = rng.permuted(np.tile(np.arange(len(names)), (data.n_llms, 1)), axis=1)
-            kept = places < (len(names) + 1) // 2
-            kept[::5] |= len(names) == 2
-            part = data.subset(cells=kept[:, benchmark])
-            taus.append([_tau(x, data.accuracy) for x in measures(part)])
-        row(name, len(names), *np.mean(taus, 0).tolist())
+        data = load(name)
+        data = dataclasses.replace(data, choice=np.where(data.choice == -1, -2, data.choice))
+        fit, test = nrmjax.fit(data), paired_differences(*marks(data), data.clusters)
+        variance, gap = np.diag(fit.theta_covariance), fit.theta[:, None] - fit.theta
+        error = np.sqrt(np.abs(variance[:, None] + variance - 2 * fit.theta_covariance))
+        # Both are taken in units of their own difference, for pairs far enough apart to give one.
+        apart = (test.difference > 3 * test.se) & (test.difference < 0.15)
+        ratio = np.median(error[apart] / gap[apart] * test.difference[apart] / test.se[apart])
+        reversed_ = (gap < 0) & (test.difference > np.maximum(0.02, test.se))
+        row(name, float(ratio), int(reversed_.sum()))
 
 
 def errors():
@@ -278,5 +282,5 @@ def simulations():
 
 if __name__ == "__main__":
     run_parts(
-        relatives, equal, reversals, other_questions, halves, errors, mixed, prediction, simulations
+        relatives, equal, reversals, other_questions, paired, errors, mixed, prediction, simulations
     )

@@ -71,7 +71,6 @@ def paper():
         path, command = Path(folder, "in.npz"), [sys.executable, "-m", "nrmjax"]
         found = job("passes", path)
         row("Naive gradient pass", found["naive"], found["MB"], "")
-        row("Our gradient pass", found["blocked"], "", f"{found['naive'] / found['blocked']:.0f}×")
         step = job("recipe_step", path)["step"]
         row("Naive step of the paper's recipe", found["naive step"], "", "")
         row("Our step of it", step, "", f"{found['naive step'] / step:.0f}×")

@@ -5,7 +5,7 @@ model, with the LLMs' abilities frozen and a prior that treats all options alike
 only as totals at a few abilities, so the fit costs the same however many LLMs there are.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -105,7 +105,9 @@ def _newton(
     active, k, d = np.arange(n_items), np.arange(width), np.arange(2 * width)
     for _ in range(_MAX_STEPS):
         now, seen = x[:, :, active], votes[:, :, active]
-        p = softmax(equations.logits(Traits(nodes[:, None]), *now[:, :, None], None, 0), 0)
+        p = softmax(
+            equations.logits(Traits(cast(Any, nodes[:, None])), *now[:, :, None], None, 0), 0
+        )
         total = seen.sum(0)
         gradient = (basis @ (seen - total * p)).transpose(1, 0, 2) - precision * now
         # The Hessian is diagonal blocks less one outer product per node.

@@ -117,5 +117,6 @@ def cast_votes(data: Responses, rule: ObservationRule, items: Int[np.ndarray, " 
     cells = gather_cells(data, rule._replace(censored=False), items, width)
     option = np.arange(width, dtype=np.int8)[:, None, None]
     placed = (cells.choice == option).astype(np.float32) if cells.probs is None else cells.probs
+    assert cells.wrong is not None
     unplaced = cells.wrong * (1 - placed.sum(0)) if cells.wrong.any() else 0 * placed[0]
     return Votes(np.ascontiguousarray(placed), unplaced, option == data.key[items])

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tether",
         type=float,
         metavar="X",
-        help="how firmly θ is held to right and wrong (default: 10 or more); 0 leaves the pattern alone",
+        help="how firmly θ is held to right and wrong (default: 10 or more); 0 frees it",
     )
     add("--gate", choices=["auto", "open", "shut"], default="auto", help="the fallback gate")
     add(

@@ -33,7 +33,8 @@ def expected_correct(
     lead = np.empty(seen.shape, np.float16)
     for items, block in _leads(model, data, greedy):
         lead[:, items] = block
-    block, misses = Blocks.of(marked).of_item, 0
+    block = Blocks.of(marked).of_item
+    misses = np.zeros((2, block.max() + 1))
     for j in range(data.n_llms):
         x, known = lead[j].astype(float), np.flatnonzero(seen[j])
         known = known[:: 1 + len(known) // _CALIBRATION_ITEMS]

@@ -74,8 +74,8 @@ class Fit:
 
         `theta_low` and `theta_high` bound a 95% interval. `rank_low` to `rank_high` hold the LLM's
         rank with 95% confidence, over all its rivals at once.
-        `accuracy` is the mean credit of its answers; `expected_accuracy` is over the whole bank, with the
-        model's predictions for the rest.
+        `accuracy` is the mean credit of its answers. `expected_accuracy` is over the whole bank,
+        with the model's predictions for the rest.
         """
         self.warn_if_unconverged()
         return self.standings.copy()
@@ -100,7 +100,8 @@ class Fit:
         """One row per item, in the order of the responses.
 
         `discrimination` is how fast the key's log-odds rise with θ, at θ = 0. `difficulty` is
-        Eq. 10, and blank where they do not rise. `a_A`, `c_A`, … are the slopes and intercepts of the options.
+        Eq. 10, and blank where they do not rise. `a_A`, `c_A`, … are the slopes and
+        intercepts of the options.
         """
         self.warn_if_unconverged()
         data = self.responses

@@ -50,8 +50,9 @@ def fit(
         recipe: "default" is identified, has a prior on every parameter, runs until it converges
             and gives standard errors. "paper" is Eq. 15 by Adam at 0.05 for 2,500 steps.
         prior: Use this prior, and do not choose one from the data.
-        tether: How firmly θ is held to right and wrong: the given prior's, or by default 10, and
-            more on banks of over 2,000 items. 0 gives θ from the pattern of answers alone, which is unsafe for ranking.
+        tether: How firmly θ is held to right and wrong. By default it is the given prior's, or else
+            10, and more on banks of over 2,000 items. 0 gives θ from the pattern of answers alone,
+            which is unsafe for ranking.
         gate: Force the fallback gate open or shut. By default it opens on probabilities where it
             improves the fit, and stays shut on choices, where it has several modes.
         unparsed: Count unparsed answers as wrong, or leave them out, which rewards refusing.

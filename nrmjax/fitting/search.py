@@ -133,14 +133,14 @@ def advance(_: None, search: Search, profile: Profile, goal: Goal) -> Search:
     small = _length(unflatten(step)["theta"], curvature["theta"], step * gradient, goal) < 1
     step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
     trial = _gauged(unflatten(jnp.where(accepted, flat + step, last + _SHORTER * move)), goal.prior)
-    new = x, gradient, scale, penalty, memory, jnp.int32(0), (search.calm + 1) * small
-    old = search.point, *search[2:6], search.failures + 1, search.calm
-    point, *kept, failures, calm = optax.tree.where(accepted, new, old)
+    moved = Search(x, trial, gradient, scale, penalty, memory, accepted, 0, 0, 0, 0)
+    moved = moved._replace(calm=(search.calm + 1) * small, failures=0 * search.failures)
+    new = optax.tree.where(accepted, moved, search._replace(failures=search.failures + 1))
     # A step within the tolerance that fails has met the loss's noise.
-    converged = (calm >= _CALM_STEPS) | ((calm > 0) & ~accepted)
-    reasons = [converged, search.steps >= goal.max_steps, failures > _MOST_FAILURES]
+    converged = (new.calm >= _CALM_STEPS) | ((new.calm > 0) & ~accepted)
+    reasons = [converged, search.steps >= goal.max_steps, new.failures > _MOST_FAILURES]
     stop = jnp.select(reasons, [np.int32(x) for x in list(Stop)[1:]], np.int32(Stop.RUNNING))
-    return Search(point, trial, *kept, accepted, failures, calm, search.steps + 1, stop)
+    return new._replace(trial=trial, accepted=accepted, steps=search.steps + 1, stop=stop)
 
 
 def _length(theta: Array, curvature: Array, gains: Flat, goal: Goal) -> Float[Array, ""]:

@@ -43,7 +43,7 @@ class Prior:
         sharpness_floor: Below this s, the prior of an LLM that gives choices stiffens, so that
             guessing counts against its θ. For probabilities the floor is a fifth of it. Like
             `accuracy_pull`, it is of use only without a tether, and 0 turns it off.
-        fleet: t, v, `ease` and each LLM's weight. `fit` takes them from the answers, whatever is given.
+        fleet: t, v, `ease` and each LLM's weight. `fit` always takes them from the answers.
     """
 
     slope_mean: float = 0.8

@@ -112,7 +112,9 @@ def _own_theta(theta_prior: Any, prior: Prior, n_llms: int) -> Array:
 def _observe(data: Responses, rule: ObservationRule, prior: Prior, model: LLMNRM) -> None:
     cells = observation.gather_cells(data, rule, with_wrong=rule.has_wrong(data))
     log_probs = model.log_probs()
-    single = cells.choice >= 0 if cells.probs is None else (cells.probs == 1).any(0) & ~cells.vector
+    single = cells.choice >= 0
+    if cells.probs is not None and cells.vector is not None:
+        single = (cells.probs == 1).any(0) & ~cells.vector
     top = cells.choice if cells.probs is None else cells.probs.argmax(0)
     with numpyro.handlers.scale(scale=jnp.asarray(prior.measured.weight)[:, None]):
         chosen = dist.CategoricalLogits(log_probs).mask(jnp.asarray(single))

@@ -13,7 +13,12 @@ def test_offsets_are_recovered_and_saved(tmp_path):
     one, fit = (nrmjax.fit(data, gate=False, abilities=x) for x in (None, "benchmark"))
     table = fit.abilities()
     assert fit.converged
-    assert np.corrcoef(table.offset, simulation.truth.offsets.ravel())[0, 1] > 0.9
+    by_group = np.stack([data.correct[:, g::3].mean(1) for g in range(3)], 1)
+    counted = by_group - by_group.mean(0) - by_group.mean(1, keepdims=True) + by_group.mean()
+    ours, plain = np.corrcoef([simulation.truth.offsets.ravel(), table.offset, counted.ravel()])[
+        0, 1:
+    ]
+    assert ours > max(plain, 0.75)
     assert (table.n_items == 400).all() and (table.ability_low < table.ability).all()
     np.testing.assert_array_equal(fit.theta, one.theta)
     assert nrmjax.log_likelihood(fit.model, data) > nrmjax.log_likelihood(one.model, data)

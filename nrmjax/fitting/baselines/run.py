@@ -44,9 +44,9 @@ def fit_baseline(
 
 
 def _refuse_unlike_items(name: str, data: Responses, rule: ObservationRule) -> None:
-    """A baseline has one prior for all items, which charges hard ones to the LLMs that took them."""
+    """A baseline has one prior for all items, and so charges hard ones to their takers."""
     seen = rule.observed(data.choice)
-    if Blocks.of(marks(data, rule.unparsed)).count.shape[1] == 1 or is_scattered(seen):
+    if Blocks.of(marks(data, rule.unparsed)).answers.shape[1] == 1 or is_scattered(seen):
         return
     fleet, _, rasch, *_ = measure_fleet(data, rule, Kinship.unrelated(data.n_llms))
     ease = 0 if fleet.ease is None else seen @ fleet.ease / np.maximum(seen.sum(1), 1)

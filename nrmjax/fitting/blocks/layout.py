@@ -181,7 +181,8 @@ class Layout:
 
     def scatter(self, values: Float[Any, "*rest items"]) -> list[Array]:
         """Values per item, or (parts, options, items), as one stack of blocks for each chunk."""
-        xp, pieces = jnp if traced(values) else self.xp, []
+        xp: Any = jnp if traced(values) else self.xp
+        pieces = []
         for chunk in self.chunks:
             x = (values[:, : chunk.width] if values.ndim == 3 else values)[..., chunk.index]
             spare = 0, np.prod(chunk.shape) - len(chunk.index)

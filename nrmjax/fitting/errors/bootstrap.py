@@ -1,4 +1,4 @@
-"""The covariance of a θ that is loosely tethered or not at all, by refitting with random weights."""
+"""The covariance of a θ with a loose tether or none, by refitting with random weights."""
 
 import dataclasses
 from collections.abc import Callable

@@ -96,7 +96,7 @@ class RaschErrors:
         factors = np.hstack(factors)
         factors -= ridge @ factors
         self.link: Covariance = (factors @ factors.T).astype(self.covariance.dtype)
-        if (blocks.count < blocks.count.max(0)).any():
+        if (blocks.answers < blocks.answers.max(0)).any():
             tables = sums.by_subject[..., :MAX_BLOCKS], sums.by_subject[..., MAX_BLOCKS:]
             self.link += subjects.covariance(*tables, fleet.rasch, votes)
         subjects.add_diagonal(self.link, own * (fleet.amount(1) > 0), votes)

@@ -54,7 +54,7 @@ def _spread(
     coupling = information.T @ taken
     inverse = np.linalg.pinv(np.diag(coupling.sum(1)) - coupling, 1e-12, hermitian=True)
     own, through = taken - wanted, inverse @ taken.T
-    inner, across, stretch = 0, 0, np.empty(taken.shape)
+    inner, across, stretch = 0 * inverse, 0 * through, np.empty(taken.shape)
     for g, part in enumerate(information.T):
         moves = (through - inverse[:, g, None]) * part
         # Relatives share their u, so theirs does not average out.

@@ -27,12 +27,12 @@ class Blocks(NamedTuple):
 
     Attributes:
         of_item: Each item's block.
-        count: Each LLM's answers in each block.
+        answers: Each LLM's answers in each block.
         right: Their total credit.
     """
 
     of_item: Int[np.ndarray, " items"]
-    count: Float[np.ndarray, "llms blocks"]
+    answers: Float[np.ndarray, "llms blocks"]
     right: Float[np.ndarray, "llms blocks"]
 
     @classmethod
@@ -43,7 +43,7 @@ class Blocks(NamedTuple):
 
     @property
     def took(self) -> Bool[np.ndarray, "llms blocks"]:
-        return 2 * self.count > np.bincount(self.of_item)
+        return 2 * self.answers > np.bincount(self.of_item)
 
 
 def _by_answerers(seen: Bool[np.ndarray, "llms items"]) -> Int[np.ndarray, " items"]:
@@ -81,12 +81,14 @@ def block_ease(
     With one mean for all items, their prior would charge a hard block to the LLMs that took it.
     Blocks that differ by no more than chance, as under random gaps, get none.
     """
-    if blocks.count.shape[1] == 1:
+    if blocks.answers.shape[1] == 1:
         return None
-    count, size = votes @ blocks.count, np.bincount(blocks.of_item)
+    count, size = votes @ blocks.answers, np.bincount(blocks.of_item)
     accuracy = (votes @ blocks.right + 0.5) / (count + 1)
     rivals = np.bincount(blocks.of_item, n_options - 1) / size
-    ease = KEY_LEAD * (logit(accuracy) + np.log(rivals)) - (votes * ability) @ blocks.count / count
+    ease = (
+        KEY_LEAD * (logit(accuracy) + np.log(rivals)) - (votes * ability) @ blocks.answers / count
+    )
     ease -= np.average(ease, weights=count)
     noise = KEY_LEAD**2 * np.nanvar(marked.accuracy(0)) / (accuracy * (1 - accuracy)) ** 2 / size
     spread = max(np.average(ease**2 - noise, weights=size), 0)
@@ -156,7 +158,7 @@ def find_selection(marked: Marks, blocks: Blocks) -> Selection:
             luck = np.mean(score * (1 - score)) / max(older.sum() - 1, 1e-9)
             regression[older] = min(luck / score.var(), 0.5) if older.sum() > 1 else 0.5
             suspect[newer, chosen] = True
-    newcomers = (blocks.count * suspect).sum(1) > _MOSTLY * blocks.count.sum(1)
+    newcomers = (blocks.answers * suspect).sum(1) > _MOSTLY * blocks.answers.sum(1)
     return Selection(regression * newcomers.any(), newcomers)
 
 

@@ -26,9 +26,9 @@ def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFra
     if cells.probs is not None:
         answers = np.moveaxis(cells.probs, 0, -1).astype(float)
     # Cells that do not say how the wrong mass is shared are left out of `distractor_fit`.
-    whole = seen & np.logical_not(cells.wrong)
+    whole = seen if cells.wrong is None else seen & ~cells.wrong
     if cells.unreported is not None:
-        whole &= ~cells.unreported.any(0)
+        whole = whole & ~cells.unreported.any(0)
     benchmark = np.unique(data.benchmark[items], return_inverse=True)[1]
     in_benchmark = np.eye(benchmark.max() + 1, dtype=np.float32)[benchmark]
     at_key, partners = (slice(None), np.arange(len(key)), key), _spread(len(seen), _MOST_PARTNERS)
