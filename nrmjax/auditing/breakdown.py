@@ -61,16 +61,18 @@ def by_benchmark(fit: Fit) -> pd.DataFrame:
 def breakdown(fit: Fit, found: Survey) -> Breakdown:
     data, credit, weight = fit.responses, fit.marks().credit, fit.weights[:, None]
     names, group = np.unique(data.benchmark, return_inverse=True)
-    sums = np.zeros((5, data.n_llms, len(names)))
+    sums, cluster = np.zeros((6, data.n_llms, len(names))), data.clusters
     for j in np.flatnonzero(found.seen.any(1)):
         items = np.flatnonzero(found.seen[j])
         right = credit[j, items].astype(float)
         p, where = _calibrated(found.lead[j, items].astype(float), right), group[items]
-        for total, weights in zip(
-            sums, (None, right, p, p * (1 - p), (right - p) ** 2), strict=True
-        ):
+        miss, unit = right - p, cluster[items]
+        terms = None, right, p, p * (1 - p), miss**2, miss * np.bincount(unit, miss)[unit]
+        for total, weights in zip(sums, terms, strict=True):
             total[j] = np.bincount(where, weights, len(names))
-    count, right, expected, variance, squares = sums
+    count, right, expected, variance, squares, by_cluster = sums
+    # Kish's design effect of each benchmark's clusters. One LLM has too few of them to show it.
+    effect = np.maximum((weight * by_cluster).sum(0) / ((weight * squares).sum(0) + 1e-9), 1)
 
     # What all LLMs share on a benchmark, or what follows θ, is no trait of any one of them.
     design = np.stack([np.ones(data.n_llms), fit.theta])
@@ -80,7 +82,7 @@ def breakdown(fit: Fit, found: Survey) -> Breakdown:
 
     # The LLM's own total is fitted, which leaves a large benchmark less room to stray.
     room = 1 - variance / np.maximum(variance.sum(1, keepdims=True), 1e-9)
-    gap, error = right - expected, np.sqrt(np.maximum(variance, squares) * room + 0.25)
+    gap, error = right - expected, np.sqrt(np.maximum(variance, squares) * effect * room + 0.25)
     z = np.sign(gap) * np.maximum(np.abs(gap) - 0.5, 0) / error * (room > 1e-6)
     far = np.abs(z) > -ndtri(limit.SURPRISE_LEVEL / 2 / np.count_nonzero(count))
     far &= np.abs(gap) >= limit.SURPRISE_GAP * count

@@ -277,3 +277,23 @@ def test_a_second_skill_is_noticed_without_benchmarks():
     choice = (logits + rng.gumbel(size=logits.shape)).argmax(2).astype(np.int8)
     found = nrmjax.reliability(changed(fit, choice=choice))
     assert found.one_dimension is False and "not enough" in found.findings["Dimensions"]
+
+
+def test_luck_by_the_passage_is_no_strength_on_a_benchmark():
+    cluster, benchmark = np.repeat(np.arange(60), 15), np.repeat(list("pqrs"), 225)
+    labels = {"key": np.zeros(900, int), "n_options": 2, "benchmark": benchmark}
+
+    def surprises(seed, lead=0.0):
+        rng = np.random.default_rng(seed)
+        theta, ease = rng.normal(size=12), rng.normal(size=900)
+        logits = theta[:, None] + ease + rng.normal(size=(12, 60))[:, cluster]
+        logits[theta.argsort()[5], :225] += lead
+        choice = 1 * (rng.logistic(size=logits.shape) > logits)
+        data = nrmjax.Responses.from_arrays(choice=choice, item_info={"cluster": cluster}, **labels)
+        terms = {"slopes": np.outer(ease**0, [1, 0]), "intercepts": np.outer(ease, [1, 0])}
+        model = nrmjax.LLMNRM.for_data(data, theta=theta, **terms)
+        table = nrmjax.profiles(nrmjax.Fit(model=model, responses=data, converged=True))
+        return (table[["better_on", "worse_on"]] != "").any(axis=None)
+
+    assert sum(map(surprises, range(40))) <= 5
+    assert sum(surprises(seed, lead=3.0) for seed in range(10)) >= 8
