@@ -16,7 +16,6 @@ from nrmjax.files.writing import write_csv
 
 if TYPE_CHECKING:
     from nrmjax.auditing.items import Audit
-    from nrmjax.data.responses import Responses
 
 _SHOWN = 10
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         metavar="FILE.csv",
-        help="the table to write; decisions already in it are kept",
+        help="the table to write; decisions and columns that you added to it are kept",
     )
     add_input_arguments(parser)
 
@@ -46,48 +45,31 @@ def run(args: argparse.Namespace) -> None:
     from nrmjax.auditing.measurement import reliability
     from nrmjax.fitting.result import load
     from nrmjax.fitting.run import fit
+    from nrmjax.readers.corrections.review import earlier_review
 
     if data is None:
         result = load(args.inputs[0])
-        earlier = _earlier_decisions(output, result.responses)
+        earlier = earlier_review(output, result.responses)
     else:
-        earlier = _earlier_decisions(output, data)
+        earlier = earlier_review(output, data)
         result = fit(data)
     result.warn_if_unconverged()
     found = examine(result)
-    decisions = [earlier.get(i, "") for i in found.table.index]
-    write_csv(found.with_text().assign(decision=decisions), output)
+    table = found.with_text()
+    for title, cells in earlier.items():
+        table[title] = [cells.get(i, "") for i in table.index]
+    write_csv(table, output)
     console.say(result.headline() + "\n")
     _print_summary(found)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NrmjaxWarning)  # said above
         console.say(f"\n{reliability(result)}")
-    kept = f", with the {len(earlier):,} decisions that it held" if earlier else ""
+    count = len(earlier.get("decision", ()))
+    kept = f", with the {count:,} decisions that it held" if count else ""
     console.note(
         f"Wrote {output}{kept}. Mark its decision column (keep, drop, a letter, or 'A or C'), then "
         "give it to any command as --corrections."
     )
-
-
-def _earlier_decisions(path: Path, data: "Responses") -> dict[int, str]:
-    """The decisions in the file that is about to be replaced, as they were written."""
-    from nrmjax.readers.corrections.decisions import ItemIndex, read_rows
-
-    if not path.exists() or not path.stat().st_size:
-        return {}
-    found: dict[int, str] = {}
-    try:
-        index = ItemIndex(data)
-        for row in (row for row in read_rows(path) if row.decision):
-            i = index.find(row)
-            if i is None or found.setdefault(i, row.decision) != row.decision:
-                raise row.error(f"the decision on item {row.item!r} would be lost.")
-    except InputError as error:
-        raise InputError(
-            f"{path} exists, and is not replaced. Remove it, or give another name after -o. "
-            f"({error})"
-        ) from None
-    return found
 
 
 def _print_summary(found: "Audit") -> None:

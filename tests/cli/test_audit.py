@@ -92,3 +92,34 @@ def test_a_saved_fit_is_found_among_other_files_and_refuses_reading_flags(
     assert main([*command, "--rename", "llm-0=x"]) == 2
     assert "--rename cannot apply" in capsys.readouterr().err
     assert main(command) == 0
+
+
+def worded(data, order, text=True):
+    """The responses with each item's options in this order, and their text."""
+    place = np.argsort(order)
+    options = [[f"{item} says {'wxyz'[k]}" for k in order] for item in data.items]
+    info = {"question": [f"{item}?" for item in data.items], "options": options}
+    choice = np.where(data.choice >= 0, place[data.choice], data.choice).astype(np.int8)
+    key = place[data.key].astype(data.key.dtype)
+    return dataclasses.replace(data, choice=choice, key=key, item_info=info if text else {})
+
+
+def test_a_review_survives_an_audit_of_a_shuffled_run(choice_fit, tmp_path, capsys):
+    data, sheet, runs = choice_fit[0].responses, tmp_path / "audit.csv", tmp_path / "runs.npz"
+    worded(data, [0, 1, 2, 3]).save(runs)
+    assert main(["audit", str(runs), "-o", str(sheet)]) == 0
+    before = pd.read_csv(sheet, dtype=str, keep_default_na=False)
+    before.loc[:11, "decision"] = [*before["suggested_key"][:10], "drop", "ask Sam"]
+    before["My Notes"] = np.where(before.index % 7 == 0, "see " + before["item"], "")
+    before.to_csv(sheet, index=False)
+
+    worded(data, [2, 0, 3, 1], text=False).save(runs)
+    assert main(["audit", str(runs), "-o", str(sheet)]) == 2
+    assert "is not replaced" in capsys.readouterr().err
+    worded(data, [2, 0, 3, 1]).save(runs)
+    assert main(["audit", str(runs), "-o", str(sheet)]) == 0
+    after = pd.read_csv(sheet, dtype=str, keep_default_na=False).set_index("item")
+    after = after.loc[before["item"]]
+    assert after["My Notes"].tolist() == before["My Notes"].tolist()
+    moved = [dict(zip("CADB", "ABCD", strict=True))[x] for x in before["decision"][:10]]
+    assert after["decision"][:12].tolist() == [*moved, "drop", "ask Sam"]

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from nrmjax.data.content import plain
+from nrmjax.data.matching.regrading import Accepted
 from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.errors import InputError, some, warn
 from nrmjax.files.records import NoHeaderError, read_records
@@ -13,21 +14,21 @@ from nrmjax.files.rows import BLANKS, cell_text, number
 from nrmjax.files.writing import unguard
 from nrmjax.replies.labels import label, letter
 
-# The options that count as right, in order; none for an item that is dropped.
-Accepted = tuple[int, ...]
-
 _BETWEEN = re.compile(r"\s*(?:[,;/+&|]|\s(?:or|and)\s|\s)\s*(?:(?:or|and)\s+)?", re.IGNORECASE)
+_CUT = " […] "  # marks where a long text was shortened
 _NEEDS = "it needs the columns item and decision. Start from the file that `nrmjax audit` writes"
 
 
 class Decision(NamedTuple):
-    """One row as written. `benchmark` and `key` are empty where the file lacks them."""
+    """One row as written. A column that the file lacks is empty. `cells` holds them all."""
 
     place: str
     item: str
     benchmark: str
     key: str
     decision: str
+    options: str
+    cells: dict[str, Any]
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.place}: {message}")
@@ -44,10 +45,10 @@ def read_rows(source: Any) -> list[Decision]:
     decisions = []
     for place, row in records.rows:
         item, benchmark, *given = (
-            cell_text(row.get(name)).strip() for name in Decision._fields[1:]
+            cell_text(row.get(name)).strip() for name in Decision._fields[1:-1]
         )
         given = ["" if text.lower() in BLANKS else text for text in given]
-        decisions.append(Decision(place, unguard(item), unguard(benchmark), *given))
+        decisions.append(Decision(place, unguard(item), unguard(benchmark), *given, row))
     return decisions
 
 
@@ -64,14 +65,7 @@ def resolve(data: Responses, decisions: Any) -> dict[int, Accepted]:
             elif row.decision:
                 raise _unknown(row)
             continue
-        verdict = _verdict(row, data, i) if row.decision else None
-        stated = letter(row.key)
-        if stated is not None and stated != data.key[i] and data.key[i] not in (verdict or ()):
-            raise row.error(
-                f"item {row.item!r} has key {LETTERS[stated]} here and {LETTERS[data.key[i]]} in "
-                "the responses. Put a new key in the decision column and leave the key column as "
-                "it was; if the responses have changed, audit them again."
-            )
+        verdict = read_verdict(row, data, i)
         if verdict is not None and decided.setdefault(i, (verdict, row))[0] != verdict:
             raise row.error(
                 f"item {row.item!r} has another decision at {decided[i][1].place}. Keep one."
@@ -136,6 +130,40 @@ def _unknown(row: Decision) -> InputError:
     )
 
 
+def read_verdict(row: Decision, data: Responses, i: int) -> Accepted | None:
+    """What a row decides of the item at `i`, if anything. Its key must be that item's."""
+    verdict, stated = _verdict(row, data, i) if row.decision else None, letter(row.key)
+    if stated is None or data.key[i] in (verdict or ()):
+        return verdict
+    if stated != data.key[i] and _place_now(row, data, i, stated) != data.key[i]:
+        raise row.error(
+            f"item {row.item!r} has key {LETTERS[stated]} here and {LETTERS[data.key[i]]} in the "
+            "responses. Put a new key in the decision column and leave the key column as it was; "
+            "if the responses have changed, audit them again into a new file."
+        )
+    return verdict
+
+
+def _place_now(row: Decision, data: Responses, i: int, option: int) -> int | None:
+    """Where an option that the row lists stands in the responses, which may be shuffled.
+
+    Without its text on both sides, it is taken to stand where it did.
+    """
+    options = data.item_info["options"][i] if "options" in data.item_info else None
+    if not (options and row.options):
+        return option
+    pieces = plain(row.options).split(_CUT)
+    listing = plain(" ".join(map("{}. {}".format, LETTERS, options)))
+    if re.fullmatch(".*".join(map(re.escape, pieces)), listing):
+        return option
+    rest, texts = f" {plain(row.options)}".removeprefix(" A. "), []
+    for following in LETTERS[1 : len(options)]:
+        text, _, rest = rest.partition(f" {following}. ")
+        texts.append(text)
+    text, now = [*texts, rest, *[None] * option][option], list(map(plain, options))
+    return now.index(text) if text in now else None
+
+
 def _verdict(row: Decision, data: Responses, i: int) -> Accepted:
     word, width = row.decision.casefold().strip(" .!'\""), int(data.n_options[i])
     if word == "keep":
@@ -157,4 +185,10 @@ def _verdict(row: Decision, data: Responses, i: int) -> Accepted:
         )
     if len(set(accepted)) == width:
         raise row.error(f"{problem}: it accepts every option. Write drop.")
-    return tuple(sorted(set(accepted)))
+    places = {_place_now(row, data, i, option) for option in accepted}
+    if None in places:
+        raise row.error(
+            f"item {row.item!r} no longer has the option {row.decision!r} that is listed here. "
+            "Clear this decision, and make it again on an audit of these responses."
+        )
+    return tuple(sorted(place for place in places if place is not None))

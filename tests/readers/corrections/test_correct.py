@@ -141,3 +141,18 @@ def test_a_scored_item_takes_no_letter():
     assert (
         nrmjax.correct(data, pd.DataFrame({"item": ["item-1"], "decision": ["drop"]})).n_items == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "key", "accepted"),
+    [(["no", "Plan B. Yes", "maybe"], 0, [1]), (["Plan B. Yes", "maybe", "no"], 2, [0])],
+)
+def test_a_decision_follows_its_options_text(options, key, accepted):
+    listed = "A. no\nB. Plan B. Yes\nC. maybe"
+    row = pd.DataFrame({"item": ["item-0"], "key": "A", "decision": "B", "options": listed})
+    data = nrmjax.Responses.from_arrays(
+        choice=[[0], [1], [2]], key=[key], item_info={"options": [options]}
+    )
+    assert np.flatnonzero(nrmjax.correct(data, row).correct).tolist() == accepted
+    with pytest.raises(nrmjax.InputError, match="no longer has the option"):
+        nrmjax.correct(data, row.assign(options="A. no\nB. never\nC. maybe"))
