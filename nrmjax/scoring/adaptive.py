@@ -72,7 +72,7 @@ class AdaptiveTest:
             raise InputError(
                 "The test has begun. Restrict it before the first item, or make a new one."
             )
-        match(self._bank.data, available, quiet=True)
+        match(self._bank.data, available, offered=True)
         found = find(self._bank.data, available)
         usable = found.index >= 0
         usable[list(found.moves)] = False

@@ -21,7 +21,7 @@ def find_cautions(
     matched: Matched,
     placed: Placement,
     observation: Seen,
-    gaps: dict[str, list[str]],
+    gaps: dict[str, dict[str, str]],
     sample: Sample | None,
 ) -> Cautions:
     """`gaps` says how each LLM's protocol differs from the fleet's."""
@@ -56,8 +56,8 @@ def find_cautions(
     found.flag((count > 0) & (count < _FEW_ANSWERS), "few answers", "The interval is approximate.")
     for name, differences in gaps.items():
         advice = (
-            f"It differs from the fleet in {'; '.join(differences)}. That moves θ by an amount "
-            "that the interval does not cover."
+            f"It differs from the fleet in {'; '.join(differences.values())}. That moves θ by an "
+            "amount that the interval does not cover."
         )
         found.flag(data.models == name, "another protocol", advice)
     if "correctness" not in (observation, bank.view.observation):

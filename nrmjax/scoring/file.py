@@ -12,6 +12,7 @@ from jaxtyping import Float
 from scipy.special import logit
 
 from nrmjax.data import checks
+from nrmjax.data.matching.find import without_text
 from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, some
 from nrmjax.files import migrations
@@ -29,7 +30,6 @@ from nrmjax.scoring.untethered import Joining
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).resolve().parents[1] / "banks"
 _LABELS = ("models", "items", "benchmark", "n_options", "key", "positional")
-_IDENTITY = ("hash", "source_task", "source_id")
 # Paths, addresses and seeds, which scoring does not need.
 _PRIVATE = ("model", "source", "settings", "include_path", "seed")
 
@@ -92,7 +92,7 @@ def write_bank(bank: BankContents, path: PathLike) -> None:
         "joining": bank.joining and bank.joining[2:],
         "calibrations": [[view, x._asdict()] for view, x in bank.calibrations.items()],
         "leaderboard": None if board is None else json.loads(board.to_json(orient="split") or ""),
-        "item_info": {k: v for k, v in data.item_info.items() if k in _IDENTITY},
+        "item_info": without_text(data),
         "runs": list({repr(run): run for run in runs}.values()),
     }
     write_npz(

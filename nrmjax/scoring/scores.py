@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nrmjax.data.credit import marks
-from nrmjax.data.matching.find import Matched, match, protocol_gaps
+from nrmjax.data.matching.find import Matched, match
+from nrmjax.data.matching.protocol import protocol_gaps
 from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.errors import InputError, warn
 from nrmjax.fitting.cautions import Cautions
