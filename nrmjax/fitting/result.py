@@ -24,8 +24,9 @@ from nrmjax.fitting.leaderboard import leaderboard
 from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks
 from nrmjax.fitting.stored import restore_model, store_model
 from nrmjax.model.base import Model
+from nrmjax.model.equations import PER_OPTION
 from nrmjax.model.fleet.relatives import Kinship
-from nrmjax.model.llm_nrm import LLMNRM
+from nrmjax.model.llm_nrm import LLMNRM, tabled
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.prior import Prior
 
@@ -96,12 +97,31 @@ class Fit:
         columns = {"weight": kinship.weight, "family": names[heads], "relatives": list(nearest)}
         return pd.DataFrame({"model": names} | columns)
 
+    def llms(self) -> pd.DataFrame:
+        """Each LLM's parameters, in the order of the responses.
+
+        `theta` is followed by the parts of the model that are on: `sharpness` (s),
+        `position_bias_A`, … (δ) and `fallback_A`, … (ρ).
+        """
+        self.warn_if_unconverged()
+        columns: dict[str, Any] = {"model": self.responses.models, "theta": self.theta}
+        values = self.model.parameters() if isinstance(self.model, LLMNRM) else {}
+        if "sharpness" in values:
+            columns["sharpness"] = values["sharpness"]
+        for name in PER_OPTION:
+            for k, column in enumerate(np.transpose(values.get(name, ()))):
+                columns[f"{name}_{LETTERS[k]}"] = column
+        if not self.converged:
+            columns["flags"] = NOT_CONVERGED
+        return pd.DataFrame(columns)
+
     def items(self) -> pd.DataFrame:
         """One row per item, in the order of the responses.
 
-        `discrimination` is how fast the key's log-odds rise with θ, at θ = 0. `difficulty` is
-        Eq. 10, and blank where they do not rise. `a_A`, `c_A`, … are the slopes and
-        intercepts of the options.
+        Two columns describe the key's curve, which is the fleet's mean prediction at each θ.
+        `discrimination` is how fast its log-odds rise, at the fleet's mean θ. `difficulty` is
+        about the θ at which it reaches one half (Eq. 10), and is blank where it does not rise.
+        `a_A`, `c_A`, … are the slopes and intercepts of the options.
         """
         self.warn_if_unconverged()
         data = self.responses
@@ -115,8 +135,7 @@ class Fit:
             "accuracy": marked.accuracy(0),
         }
         if isinstance(self.model, LLMNRM):
-            columns["difficulty"] = self.model.tabled_difficulty()
-            columns["discrimination"] = np.asarray(self.model.discrimination())
+            columns |= tabled(self.model.curve_summary())
             for prefix, values in (("a", self.model.slopes), ("c", self.model.intercepts)):
                 for k, column in enumerate(np.asarray(values).T):
                     columns[f"{prefix}_{LETTERS[k]}"] = np.where(k < data.n_options, column, np.nan)

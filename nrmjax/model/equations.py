@@ -71,7 +71,13 @@ def difficulty(
     epsilon: float,
 ) -> Float[Array, "*items"]:
     """Eq. 10: b = −f(0) f′(0) / (f′(0)² + ε²). ε = 0 is the paper's −f(0) / f′(0)."""
-    margin, rise = key_margin(slopes, intercepts, is_key, exists)
+    return crossing(*key_margin(slopes, intercepts, is_key, exists), epsilon)
+
+
+def crossing(
+    margin: Float[Array, "*items"], rise: Float[Array, "*items"], epsilon: float
+) -> Float[Array, "*items"]:
+    """Eq. 10, for any curve of the key whose log-odds at θ = 0 have this value and this slope."""
     return -margin * rise / jnp.maximum(rise**2 + epsilon**2, 1e-12)
 
 

@@ -1,6 +1,7 @@
 """Fisher information about θ, split as in Eq. 16.
 
-All of it is for the nominal part of the model, as in the paper: s = 1, no position bias, no gate.
+All of it is for the nominal part of the model, as in the paper: s = 1 and no gate. Eq. 15 lets the
+fleet's mean δ trade against c, so that mean is added to c.
 It is NumPy in float64, since callers ask for many shapes, each of them once.
 """
 
@@ -79,6 +80,8 @@ def _blocks(
         )
     a, c = (np.asarray(x, float).T for x in (model.slopes, model.intercepts))
     option, design = np.arange(len(a))[:, None], model.design
+    if model.position_bias is not None:
+        c = c + np.asarray(model.position_bias, float).mean(0)[:, None] * design.positional
     size = max(1, _BLOCK_ENTRIES // (len(a) * max(depth, 1)))
     for start in range(0, a.shape[1], size):
         items = slice(start, start + size)

@@ -16,7 +16,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
 from nrmjax.model import equations
 from nrmjax.model.base import Design, Model, runs_of_items
-from nrmjax.model.equations import POSITIVE, Traits
+from nrmjax.model.equations import PER_OPTION, POSITIVE, Traits
 
 EPSILON = 0.25
 
@@ -117,12 +117,8 @@ class LLMNRM(Model):
         return self.theta
 
     def difficulty(self) -> Float[Array, " items"]:
-        """Eq. 10: about the θ at which the key has probability one half."""
+        """Eq. 10, of a and c alone, as the gate reads it. `curve_summary` describes the fleet."""
         return self._item_summary()[0]
-
-    def tabled_difficulty(self) -> Float[np.ndarray, " items"]:
-        difficulty, rise = jax.device_get(self._item_summary())
-        return np.where(rise > 0, difficulty, np.nan)  # Eq. 10 changes sign with the slope
 
     def discrimination(self) -> Float[Array, " items"]:
         """Eq. 9's f′(0): how fast the key's log-odds rise with θ, at θ = 0."""
@@ -131,6 +127,28 @@ class LLMNRM(Model):
     def _item_summary(self) -> tuple[Array, Array]:
         facts = self.design.key, self.design.n_options
         return _item_summary(self.slopes, self.intercepts, *facts, epsilon=self.epsilon)
+
+    def curves(self, theta: Any, items: Any = slice(None)) -> Float[Array, "thetas block options"]:
+        """The items' option curves: the fleet's mean prediction, with every θ set to each value.
+
+        Each LLM keeps its own sharpness, position bias and fallback.
+        """
+        return _curves(_floats(theta).ravel(), *self._bank(items), epsilon=self.epsilon)
+
+    def curve_summary(self) -> dict[str, Float[Array, " items"]]:
+        """The `difficulty` and `discrimination` of the key's curve in `curves`.
+
+        They are Eqs. 10 and 9, expanded about the fleet's mean θ.
+        """
+        return _curve_summary(*self._bank(slice(None)), epsilon=self.epsilon)
+
+    def tabled_difficulty(self) -> Float[np.ndarray, " items"]:
+        return tabled(self.curve_summary())["difficulty"]
+
+    def _bank(self, items: Any) -> tuple[Traits, tuple[Any, ...]]:
+        design, traits = self.design, Traits(*(getattr(self, name) for name in Traits._fields))
+        terms = self.slopes, self.intercepts, design.key, design.n_options, design.positional
+        return traits, tuple(_take(x, items) for x in terms)
 
     def gate(self) -> Float[Array, "llms items"]:
         """Eq. 7: the weight of the fallback in each answer."""
@@ -155,6 +173,13 @@ class LLMNRM(Model):
     def with_unconstrained(self, values: Mapping[str, Array]) -> Self:
         """The inverse of `unconstrained`."""
         return dataclasses.replace(self, **constrained(values, jnp))
+
+    def of_items(self, items: Any) -> Self:
+        design, values = self.design[items], self.parameters()
+        values |= {name: values[name][items] for name in ("slopes", "intercepts")}
+        for name in values.keys() & {"slopes", "intercepts", *PER_OPTION, "bias_offsets"}:
+            values[name] = values[name][..., : design.n_options.max()]
+        return self.from_parameters(design, values, self.epsilon)
 
     def rescaled(self, scale: float, shift: float) -> Self:
         """The same model with `scale` θ + `shift` for θ.
@@ -216,6 +241,12 @@ def constrained(values: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
     return {name: xp.exp(x) if name in POSITIVE else x.T for name, x in values.items()}
 
 
+def tabled(summary: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A `curve_summary` for tables. Eq. 10 changes sign with the slope, so there it is blank."""
+    difficulty, rise = (np.asarray(summary[name]) for name in ("difficulty", "discrimination"))
+    return {"difficulty": np.where(rise > 0, difficulty, np.nan), "discrimination": rise}
+
+
 def _take(values: Any, items: Any) -> Any:
     """NumPy arrays stay on the host, where indexing compiles nothing, unless `items` is JAX's."""
     return jnp.asarray(values)[items] if isinstance(items, jax.Array) else values[items]
@@ -233,6 +264,37 @@ def _item_summary(
 ) -> tuple[Float[Array, " items"], Float[Array, " items"]]:
     item = slopes.T, intercepts.T, *equations.option_masks(key, n_options, slopes.shape[1])
     return equations.difficulty(*item, epsilon), equations.key_margin(*item)[1]
+
+
+@functools.partial(jax.jit, static_argnames="epsilon")
+def _curves(
+    theta: Float[Array, " thetas"], llms: Traits, bank: tuple[Any, ...], *, epsilon: float
+) -> Float[Array, "thetas items options"]:
+    llm = jax.tree.map(lambda x: x.T[..., None, :] if x.ndim else x, llms)
+    llm = llm._replace(theta=theta[:, None])
+
+    def mean_prediction(item: tuple[Array, ...]) -> Float[Array, "thetas options"]:
+        a, c, key, n_options, positional = (x[..., None, None] for x in item)
+        is_key, exists = equations.option_masks(key, n_options, len(a))
+        b = equations.difficulty(a, c, is_key, exists, epsilon)
+        logits = equations.logits(llm, a, c, b, positional.astype(a.dtype))
+        return jnp.exp(equations.log_softmax(logits, exists)).mean(-1).T
+
+    size = runs_of_items(len(theta) * max(len(llms.theta), 1), *bank[0].shape)[0].stop
+    return jax.lax.map(mean_prediction, bank, batch_size=size).swapaxes(0, 1)
+
+
+@functools.partial(jax.jit, static_argnames="epsilon")
+def _curve_summary(llms: Traits, bank: tuple[Any, ...], *, epsilon: float) -> dict[str, Array]:
+    is_key = jnp.arange(bank[0].shape[1])[None] == bank[2][:, None]
+
+    def log_odds(theta: Array) -> Float[Array, " items"]:
+        p = _curves(theta, llms, bank, epsilon=epsilon)[0] + 1e-18
+        return jnp.log((p * is_key).sum(1)) - jnp.log((p * ~is_key).sum(1))
+
+    mean = llms.theta.sum(keepdims=True) / max(len(llms.theta), 1)  # a bank may have no fleet
+    margin, rise = jax.jvp(log_odds, (mean,), (jnp.ones(1),))  # pyright: ignore
+    return {"difficulty": mean + equations.crossing(margin, rise, epsilon), "discrimination": rise}
 
 
 @functools.partial(jax.jit, static_argnames="epsilon")

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from nrmjax.errors import InputError, some
 from nrmjax.fitting.result import Fit
+from nrmjax.model.llm_nrm import LLMNRM
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,10 +40,12 @@ def name_rows(ax: "Axes", names: Any, most: int = 70) -> None:
 
 
 def finish(ax: "Axes", title: str, fit: Fit, posterior: Any = None) -> "Axes":
-    if not fit.converged:
+    if posterior is not None:
+        title += "" if posterior.converged else " (chains NOT CONVERGED)"
+    elif fit.settings.get("recipe") == "paper":
+        title += " (paper's recipe)"
+    elif not fit.converged:
         title += " (fit NOT CONVERGED)"
-    if posterior is not None and not summary(posterior).converged:
-        title += " (chains NOT CONVERGED)"
     ax.set_title(title, **LITERAL)
     return ax
 
@@ -67,20 +69,16 @@ def leaderboard(fit: Fit, posterior: Any) -> pd.DataFrame:
     return board
 
 
-def item_draws(
-    fit: Fit, posterior: Any, most: int, item: int | slice = slice(None)
-) -> Float[np.ndarray, "draws 2 *items options"]:
-    """Evenly spaced draws of the slopes and the intercepts."""
-    from nrmjax.sampling.posterior.groups import item_draws, item_labels
+def drawn_models(fit: Fit, posterior: Any, most: int, items: Any = slice(None)) -> list[LLMNRM]:
+    """The model of some or all items, at evenly spaced draws."""
+    from nrmjax.sampling.posterior.groups import drawn_models, item_labels
 
-    data, groups = fit.responses, posterior.datasets
-    draws, keys = item_draws(groups), groups["constant_data"]["key"]
-    same = np.array_equal(draws["item"], item_labels(data))
-    if not (same and np.array_equal(keys, data.key)):
+    data, facts = fit.responses, posterior.datasets["constant_data"]
+    ours = {"llm": data.models, "item": item_labels(data), "key": data.key}
+    if not all(np.array_equal(facts[name], values) for name, values in ours.items()):
         raise InputError(
-            "The posterior and the fit are of different items or keys. Give the result of "
+            "The posterior and the fit are of different LLMs, items or keys. Give the result of "
             "nrmjax.sample(fit)."
         )
-    step = -(-draws.sizes["chain"] * draws.sizes["draw"] // most)
-    parts = [draws[name].to_numpy()[:, ::step, item] for name in ("slopes", "intercepts")]
-    return np.concatenate(np.stack(parts, 2))
+    per_chain = -(-most // posterior.datasets["posterior"].sizes["chain"])
+    return list(drawn_models(posterior.datasets, data, per_chain, items)[1])

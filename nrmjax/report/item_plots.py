@@ -11,7 +11,6 @@ from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.data.scored import optionless
 from nrmjax.errors import InputError, some
 from nrmjax.fitting.result import Fit
-from nrmjax.model.equations import option_curves
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.report import axes as common
 from nrmjax.report.axes import BLUE, ENDS, GREY, WARM
@@ -23,19 +22,23 @@ _DISTRACTORS = (WARM, "#009E73", "#CC79A7", "#E69F00", GREY)
 _DASHES, _MARKERS = ("--", "-.", ":"), "Ds^vPX*"
 
 
-def plot_information(fit: Fit, *, posterior: Any = None, ax: "Axes | None" = None) -> "Axes":
-    """Test information (Eq. 16), with and without the choice of wrong option. Ticks are the LLMs.
+def plot_information(
+    fit: Fit,
+    item: str | None = None,
+    *,
+    benchmark: str | None = None,
+    posterior: Any = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Eq. 16's information, with and without the choice of wrong option. Ticks are the LLMs.
 
-    Given a posterior, it draws the median and a 95% band.
+    It is that of the whole test, or of one `item` as in the paper's Figure 1c. Give `benchmark` if
+    ids repeat. Given a posterior, it draws the median and a 95% band.
     """
     check_fit(fit)
-    posterior, theta = None if posterior is None else common.summary(posterior), fit.theta
-    models = [nominal_model(fit)]
-    if posterior is not None:
-        models = [
-            LLMNRM.for_data(fit.responses, theta=theta, slopes=a, intercepts=c)
-            for a, c in common.item_draws(fit, posterior, 60)
-        ]
+    posterior = None if posterior is None else common.summary(posterior)
+    items = slice(None) if item is None else [_position(fit.responses, str(item), benchmark)]
+    models, theta = _models(fit, posterior, 60 if item is None else 400, items)
     curves, ax = [information_curve(model, theta) for model in models], common.axes(ax)
     for name, colour, dash, label in (
         ("total", WARM, "--", "with the choice of wrong option"),
@@ -49,7 +52,7 @@ def plot_information(fit: Fit, *, posterior: Any = None, ax: "Axes | None" = Non
     ax.plot(theta, np.zeros_like(theta), marker=2, linestyle="", color=GREY, markersize=8)
     ax.set(xlabel="ability θ", ylabel="information", ylim=(0, None))
     ax.legend(frameon=False)
-    return common.finish(ax, "Test information", fit, posterior)
+    return common.finish(ax, "Test information" if item is None else str(item), fit, posterior)
 
 
 def plot_item(
@@ -62,18 +65,16 @@ def plot_item(
 ) -> "Axes":
     """An item's option curves, and what groups of LLMs picked. A posterior adds 95% bands.
 
-    The curves are for an LLM of sharpness 1 without bias. Give `benchmark` if ids repeat.
+    A curve is the fleet's mean prediction, with every θ set to that value, as in the paper's
+    Figure 1b. Give `benchmark` if ids repeat.
     """
     check_fit(fit)
     data, posterior = fit.responses, None if posterior is None else common.summary(posterior)
-    i, model = _position(data, str(item), benchmark), nominal_model(fit)
-    width, key, grid = int(data.n_options[i]), int(data.key[i]), ability_grid(fit.theta)
-    if posterior is None:
-        draws = np.array([[np.asarray(model.slopes)[i], np.asarray(model.intercepts)[i]]])
-    else:
-        draws = common.item_draws(fit, posterior, 400, i)
-    probs = option_curves(draws[:, 0], draws[:, 1], np.array([width]), grid).transpose(1, 2, 0)
-    found = GroupVotes.of(data.subset(items=[i]), fit.theta, fit.weights * data.answered.any(1))
+    i = _position(data, str(item), benchmark)
+    models, theta = _models(fit, posterior, 400, [i])
+    width, key, grid = int(data.n_options[i]), int(data.key[i]), ability_grid(theta)
+    probs = np.array([model.curves(grid) for model in models])[:, :, 0].swapaxes(1, 2)
+    found = GroupVotes.of(data.subset(items=[i]), theta, fit.weights * data.answered.any(1))
     observed, ax = found.shares(data.key[[i]])[..., 0], common.axes(ax)
     scored = optionless(data)[i]
     for k in [key] if scored else range(width):
@@ -93,6 +94,14 @@ def plot_item(
     ax.set(xlabel="ability θ", ylabel="chance of the option", ylim=(0, 1))
     ax.legend(frameon=False, ncols=1 + width // 6)
     return common.finish(ax, str(item), fit, posterior)
+
+
+def _models(fit: Fit, posterior: Any, most: int, items: Any) -> tuple[list[LLMNRM], np.ndarray]:
+    """The fit's model of these items, or those of some draws; and the LLMs' θ on that scale."""
+    if posterior is None:
+        return [nominal_model(fit).of_items(items)], fit.theta
+    models = common.drawn_models(fit, posterior, most, items)
+    return models, np.mean([model.theta for model in models], 0, dtype=float)
 
 
 def _position(data: Responses, item: str, benchmark: str | None) -> int:

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, NrmjaxWarning, warn
 from nrmjax.fitting.cautions import check_calibratable
@@ -48,9 +49,10 @@ def cross_validate(
 
     Returns:
         One row per fold. `binary_accuracy`, `binary_log_loss` and `brier` score the key's
-        probability against right or wrong. `option_accuracy` and `option_log_loss` score all
-        options against the top one. Where there are probabilities, `cross_entropy` scores them
-        against the whole vector. `n_cells` counts the test cells; `converged` is the fit's.
+        probability against the answer's credit: a score of 0.7 counts as right 7 times in 10, and
+        an unparsed answer as wrong. `option_accuracy` and `option_log_loss` score all options
+        against the top one. Where there are probabilities, `cross_entropy` scores them against
+        the whole vector. `n_cells` counts the test cells; `converged` is the fit's.
     """
     if isinstance(model, type) or not callable(model):
         check_model(model)
@@ -61,11 +63,11 @@ def cross_validate(
         for fold in range(folds):
             tick("Folds", fold, folds)
             test = fold_of == fold
-            train = data.subset(cells=data.answered & ~test)
+            train = data.subset(cells=~test)
             made = model if isinstance(model, str | Model) else model(train)
             if not isinstance(made, Fit):
                 made = fit(train, model=made, recipe=recipe, progress=False)
-            if not _same_matrix(made.responses, data) or made.responses.answered[test].any():
+            if not _same_matrix(made.responses, data) or marks(made.responses).counts[test].any():
                 raise InputError(
                     "The function returned a fit of other responses than those it was given. "
                     "Fit its argument, which has the test cells hidden."
@@ -84,7 +86,7 @@ def _same_matrix(a: Responses, b: Responses) -> bool:
 
 def cell_folds(data: Responses, folds: int, seed: int) -> Int[np.ndarray, "llms items"]:
     """Each answered cell's fold, at random and in equal numbers; -1 elsewhere."""
-    answered = data.answered
+    answered = marks(data).counts
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= min(answered.sum(), 100):
         raise InputError(f"folds is {folds!r}. Use a whole number from 2 to 100; the paper has 5.")
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -92,6 +94,14 @@ def cell_folds(data: Responses, folds: int, seed: int) -> Int[np.ndarray, "llms 
     fold_of = np.full(answered.shape, -1, np.int8)
     fold_of[answered] = np.random.default_rng(seed).permutation(answered.sum()) % folds
     return fold_of
+
+
+def binary_log_loss(
+    credit: Float[np.ndarray, "*cells"], right: np.ndarray, wrong: np.ndarray
+) -> Float[np.ndarray, "*cells"]:
+    """Of the probabilities of being right and wrong. Partial credit is partly each."""
+    log_right, log_wrong = np.log(np.maximum([right, wrong], FLOOR))
+    return -credit * log_right - (1 - credit) * log_wrong
 
 
 def held_out_metrics(
@@ -103,15 +113,18 @@ def held_out_metrics(
     for items, block in model.prediction_blocks():
         llm, item = np.nonzero(test[:, items])
         p = block[llm, item].astype(float)
+        y = marks(data, items=items).credit[llm, item].astype(float)
         item = np.arange(data.n_items)[items][item]
         cell, key, choice = np.arange(len(p)), data.key[item], data.choice[llm, item]
         is_key = np.arange(p.shape[1]) == key[:, None]
-        right, wrong, y = p[cell, key], (p * ~is_key).sum(1), choice == key
+        right, wrong = p[cell, key], (p * ~is_key).sum(1)
         log_p, chosen = np.log(np.maximum(p, FLOOR)), choice >= 0
+        if data.partial is not None:  # a score between 0 and 1 names no option
+            chosen &= np.isnan(data.partial[llm, item])
         scores = {
-            "binary_accuracy": (right > wrong) == y,
-            "binary_log_loss": -np.log(np.maximum(np.where(y, right, wrong), FLOOR)),
-            "brier": (right - y) ** 2,
+            "binary_accuracy": np.where(right > wrong, y, 1 - y),
+            "binary_log_loss": binary_log_loss(y, right, wrong),
+            "brier": y * wrong**2 + (1 - y) * right**2,
             "option_accuracy": (p.argmax(1) == choice)[chosen],
             "option_log_loss": -log_p[cell[chosen], choice[chosen]],
         }

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from nrmjax.fitting.result import Fit
+from nrmjax.report.item_plots import plot_information, plot_item
 from nrmjax.studies import rows
 
 if TYPE_CHECKING:
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PINK, GREY = "#56B4E9", "#CC79A7", "#777777"
-_DISTRACTORS = (ORANGE, GREEN, PINK, SKY, RED, GREY)
 _STYLES = {
     rows.TWO_PL.label: (ORANGE, "--", "v"),
     rows.FOUR_PL.label: (PINK, "--", "^"),
@@ -49,31 +50,14 @@ def _grid(n_rows: int, n_columns: int, size: tuple[float, float], **how: Any) ->
     return figure, axes
 
 
-def item_curves(curves: Sequence[pd.DataFrame], fleet: np.ndarray) -> "Figure":
-    figure, axes = _grid(len(curves), 3, (11, 3.3 * len(curves)), sharex=True)
-    for table, (binary, options, information) in zip(curves, axes, strict=True):
-        theta, key = table["theta"], table["key"].iloc[0]
-        binary.plot(theta, table[f"p_{key}"], color=BLUE, lw=2.5, label="right")
-        binary.plot(theta, 1 - table[f"p_{key}"], color=GREY, label="wrong")
-        binary.plot(fleet, np.zeros(len(fleet)), "|", color="black", alpha=0.5, label="LLMs")
-        binary.set(title="Right or wrong", ylabel="Probability")
-        options.plot(theta, table[f"p_{key}"], color=BLUE, lw=2.5, label=f"{key} (key)")
-        for n, name in enumerate(c for c in table if c.startswith("p_") and c != f"p_{key}"):
-            style = {"color": _DISTRACTORS[n % 6], "ls": ("-", "--", ":", "-.")[n // 6 % 4]}
-            options.plot(theta, table[name], label=name[2:], **style)
-        title = f"Item {_plain(table['item'].iloc[0], 60)}\nEvery option"
-        options.set(title=title, ylabel="Probability")
-        parts = table["binary"], table["wrong"]
-        labels = "right or wrong", "which distractor"
-        information.stackplot(theta, *parts, colors=(BLUE, ORANGE), labels=labels)
-        information.set(title="Information", ylabel="Fisher information")
-        information.set_ylim(0, 1.3 * np.max(parts[0] + parts[1]) + 1e-9)
-        for axis in (binary, options, information):
-            axis.set(xlabel="Ability θ", xlim=(theta.min(), theta.max()))
-            columns = 1 + (len(axis.lines) - 1) // 5
-            axis.legend(frameon=False, fontsize="small", ncols=max(columns, 1))
-        for axis in (binary, options):
-            axis.set_ylim(-0.03, 1.03)
+def item_curves(panels: Sequence[tuple[rows.Method, Fit, int]]) -> "Figure":
+    """A row of two plots for each fit and item."""
+    figure, axes = _grid(len(panels), 2, (10, 3.3 * len(panels)))
+    for (row, fit, i), pair in zip(panels, axes, strict=True):
+        item, benchmark = fit.responses.items[i], fit.responses.benchmark[i]
+        for plot, axis in zip((plot_item, plot_information), pair, strict=True):
+            plot(fit, item, benchmark=benchmark, ax=axis)
+            axis.set_title(f"{_plain(item, 40)}: {_RECIPES[row.variant]}", parse_math=True)
     return figure
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Model
@@ -63,8 +64,8 @@ class _Logistic(Frozen):
     def traits(self, items: Items, seen: Seen = "full") -> Float[np.ndarray, "llms 1"]:
         """The posterior mean on a grid, since a curve with a floor can have several modes."""
         grid = self.fit.theta.mean() + self.fit.theta.std() * _GRID
-        right, total = self.new.correct, -0.5 * (_GRID / _WIDENING) ** 2
-        wrong = self.new.answered & ~right
+        (right, counts), total = marks(self.new), -0.5 * (_GRID / _WIDENING) ** 2
+        wrong = counts - right
         for part in np.array_split(items, 1 + len(items) // 512):
             p, q, _ = self.model.right_and_wrong(grid, part)
             total = (

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from nrmjax.auditing.measurement import ability_grid
 from nrmjax.data.responses import LETTERS, WRONG, Responses
-from nrmjax.model.equations import option_curves
-from nrmjax.model.information import informative_distractors, item_information
+from nrmjax.model.information import item_information
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.studies import figures, rows
 from nrmjax.studies.frozen import fleet_abilities
@@ -27,7 +27,7 @@ def check_distractors(data: Responses) -> None:
 
 def _model(study: Study, row: rows.Method) -> LLMNRM:
     check_distractors(study.data)
-    model = study.whole([row])[0].model
+    model = study.whole([row])[row].model
     assert isinstance(model, LLMNRM)
     return model
 
@@ -36,43 +36,46 @@ def _mean_information(model: LLMNRM) -> Float[np.ndarray, "2 items"]:
     return np.mean(item_information(model, fleet_abilities(model)), 1)
 
 
+def _leading_distractors(model: LLMNRM) -> Int[np.ndarray, " items"]:
+    """How many wrong options' curves are on top somewhere in the fleet's range of θ."""
+    key, leads = model.design.key, np.zeros(model.slopes.shape, bool)
+    for theta in np.linspace(np.min(model.theta), np.max(model.theta), 41):
+        leads[np.arange(len(key)), np.asarray(model.curves(theta))[0].argmax(1)] = True
+    return leads.sum(1) - leads[np.arange(len(key)), key]
+
+
 def figure_1(study: Study) -> Output:
-    data, model = study.data, _model(study, rows.DEFAULT)
-    mean = _mean_information(model)
-    chosen = study.items or (_telling_item(model, mean),)
-    theta = np.linspace(np.min(model.theta) - 0.5, np.max(model.theta) + 0.5, 121, dtype=float)
-    binary, wrong = (x[:, chosen] for x in item_information(model, theta))
-    a, c = np.asarray(model.slopes), np.asarray(model.intercepts)
-    curves = []
-    for n, i in enumerate(chosen):
-        k = data.n_options[i]
-        p = option_curves(a[[i]], c[[i]], data.n_options[[i]], theta)[:, 0]
-        about = {"item": data.items[i], "benchmark": data.benchmark[i], "key": LETTERS[data.key[i]]}
-        about |= {"theta": theta, "binary": binary[:, n], "wrong": wrong[:, n]}
-        curves.append(pd.DataFrame(about | {f"p_{LETTERS[o]}": p[:, o] for o in range(k)}))
-    shown = pd.DataFrame(
-        {
-            "Item": data.items[[*chosen]],
-            "Benchmark": data.benchmark[[*chosen]],
-            "Right or wrong": [f"{x:.3f}" for x in mean[0, chosen]],
-            "Distractor": [f"{x:.3f}" for x in mean[1, chosen]],
+    data, default = study.data, _model(study, rows.DEFAULT)
+    chosen = study.items or (_telling_item(default),)
+    panels = [(row, fit, i) for i in chosen for row, fit in study.whole(rows.RECIPES).items()]
+    curves, shown = [], []
+    for row, fit, i in panels:
+        model, theta = _model(study, row).of_items([i]), ability_grid(fit.theta)
+        about = {"item": data.items[i], "benchmark": data.benchmark[i], "recipe": row.variant}
+        binary, wrong = (x[:, 0] for x in item_information(model, theta))
+        values = {"key": LETTERS[data.key[i]], "theta": theta, "binary": binary, "wrong": wrong}
+        options = {
+            f"p_{LETTERS[k]}": p for k, p in enumerate(np.array(model.curves(theta))[:, 0].T)
         }
-    )
+        curves.append(pd.DataFrame(about | values | options))
+        shown.append([*about.values(), *(f"{x:.3f}" for x in _mean_information(model)[:, 0])])
     caption = (
-        "The default fit's option curves, with s = 1 and no position bias or fallback, and Eq. "
-        "16's split of the information. The table averages that over the fleet."
+        "Each option's curve is the fleet's mean prediction with every θ set to that value, and "
+        "the marks are what groups of LLMs chose. Beside it is Eq. 16's split of the information, "
+        "which the table averages over the fleet."
     )
     if not study.items:
         caption += " This item was picked for its telling distractors; choose others with --item."
-    picture = figures.item_curves(curves, np.asarray(model.theta))
-    return Output(caption, shown, {"figure1": pd.concat(curves)}, {"figure1": picture})
+    headings = pd.Index(["Item", "Benchmark", "Recipe", "Right or wrong", "Distractor"])
+    tables, pictures = {"figure1": pd.concat(curves)}, {"figure1": figures.item_curves(panels)}
+    return Output(caption, pd.DataFrame(shown, columns=headings), tables, pictures)
 
 
-def _telling_item(model: LLMNRM, information: Float[np.ndarray, "2 items"]) -> int:
+def _telling_item(model: LLMNRM) -> int:
     """An item whose key rises, with both kinds of information and some leading distractors."""
-    leading = np.minimum(informative_distractors(model).sum(1), 2)
-    rises = np.asarray(model.discrimination()) > 0
-    return int(np.argmax(rises * (1 + leading) * information.min(0)))
+    leading = np.minimum(_leading_distractors(model), 2)
+    rises = ~np.isnan(model.tabled_difficulty())
+    return int(np.argmax(rises * (1 + leading) * _mean_information(model).min(0)))
 
 
 def _by_benchmark(study: Study, values: dict[rows.Method, dict[str, np.ndarray]]) -> pd.DataFrame:
@@ -132,13 +135,11 @@ def figure_2a(study: Study) -> Output:
 
 def figure_2b(study: Study) -> Output:
     counts = {
-        row: {"informative_distractors": informative_distractors(_model(study, row)).sum(1)}
+        row: {"informative_distractors": _leading_distractors(_model(study, row))}
         for row in rows.RECIPES
     }
     table = _by_benchmark(study, counts)
-    caption = (
-        "Wrong options per item that are the likeliest answer at some θ within the fleet's range."
-    )
+    caption = "Wrong options per item whose curve is on top at some θ within the fleet's range."
     if study.dates is None:
         caption += " Give --dates to plot them against each benchmark's date."
         picture = figures.distractor_bars(_largest(table))

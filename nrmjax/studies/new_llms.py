@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from nrmjax.data.credit import marks
 from nrmjax.scoring.likelihood import Seen
 from nrmjax.studies import figures, rows
-from nrmjax.studies.cross_validation import FLOOR
+from nrmjax.studies.cross_validation import binary_log_loss
 from nrmjax.studies.frozen import Frozen, Nominal
 from nrmjax.studies.information import check_distractors
 from nrmjax.studies.output import Output, plus_minus
@@ -57,14 +58,14 @@ class _Trial:
         return accuracy.mean() + accuracy.std() * standard
 
     def on_whole_bank(self, seen: Seen = "full") -> Float[np.ndarray, " held"]:
-        name, items = f"{self.row.name}-{seen}-scores", np.arange(self.bank.new.n_items)
+        name, items = f"{self.row.name}-{seen}-placed", np.arange(self.bank.new.n_items)
         return self.study.kept(self.part, name, lambda: self.theta(items, seen))
 
 
 def _trials(study: Study, wanted: Sequence[rows.Method]) -> Iterator[_Trial]:
     for part, train, held in _folds(study):
-        fleet, new = (study.answers.subset(llms=llms) for llms in (np.sort(train), held))
-        for row, fit in zip(wanted, study.fits(wanted, part, fleet), strict=True):
+        fleet, new = (study.data.subset(llms=llms) for llms in (np.sort(train), held))
+        for row, fit in study.fits(wanted, part, fleet).items():
             yield _Trial(study, part, row, Frozen.of(fit, new), held)
 
 
@@ -81,7 +82,7 @@ def table_3(study: Study) -> Output:
     by_row: dict[rows.Method, list[pd.DataFrame]] = {}
     for trial in _trials(study, rows.RECIPES):
         scores = {name: trial.on_whole_bank(seen) for name, seen in _SCENARIOS.items()}
-        scores["reference"] = study.whole([trial.row])[0].theta[trial.held]
+        scores["reference"] = study.whole([trial.row])[trial.row].theta[trial.held]
         by_row.setdefault(trial.row, []).append(pd.DataFrame(scores))
     for row, parts in by_row.items():
         for name in _SCENARIOS:
@@ -120,7 +121,7 @@ def kendall(x: Float[np.ndarray, " llms"], y: Float[np.ndarray, " llms"]) -> tup
 
 
 def figure_3a(study: Study) -> Output:
-    data = study.answers
+    data = study.data
     if not (sizes := [size for size in TEST_SIZES if 2 * size <= data.n_items]):
         raise Unsupported(f"A short test needs a bank of {2 * TEST_SIZES[0]} items or more.")
     # By label and size: for each fold, the short test's θ, the whole bank's, and the accuracy.
@@ -150,7 +151,7 @@ def figure_3a(study: Study) -> Output:
 
 def _at_random(study: Study, size: int) -> dict[str, float]:
     """Plain accuracy on random items, averaged over several such tests."""
-    data, each = study.answers, []
+    data, each = study.data, []
     for seed in np.random.default_rng(study.seed).integers(2**32, size=_RANDOM_TESTS):
         short = data.subset(items=sample_items(data, size, seed)).accuracy
         scores = np.stack([np.nan_to_num(short, nan=0.5), data.accuracy, data.accuracy])
@@ -168,7 +169,7 @@ def _agreement(folds: list[np.ndarray]) -> dict[str, float]:
 
 def figure_3b(study: Study) -> Output:
     folds = list(_folds(study))
-    data = study.answers.subset(items=sample_items(study.data, CALIBRATION_ITEMS, study.seed))
+    data = study.data.subset(items=sample_items(study.data, CALIBRATION_ITEMS, study.seed))
     if data.n_items < 20:
         raise Unsupported("It needs 20 items or more: half to score on, and half to predict.")
     most = min(len(train) for _, train, _ in folds)
@@ -177,14 +178,14 @@ def figure_3b(study: Study) -> Output:
     records = []
     for part, train, held in folds:
         new = data.subset(llms=held)
-        right, seen = new.correct[:, rest], new.answered[:, rest]
+        right, seen = marks(new, items=rest)
         for size in sizes if seen.any() else ():
             fleet = data.subset(llms=np.sort(train[:size]))
             fits = study.fits(rows.COMPETITORS, f"{part}-fleet-{size}", fleet)
-            for row, fit in zip(rows.COMPETITORS, fits, strict=True):
+            for row, fit in fits.items():
                 bank = Frozen.of(fit, new)
                 p = bank.right(bank.traits(asked), rest)
-                loss = -np.log(np.maximum(np.where(right, p, 1 - p), FLOOR))[seen].mean()
+                loss = binary_log_loss(right, p, 1 - p)[seen].mean()
                 records.append({"model": row.label, "n_llms": size, "log_loss": loss})
     groups = pd.DataFrame(records).groupby(["model", "n_llms"], sort=False)["log_loss"]
     table = groups.agg(log_loss="mean", log_loss_sd="std").reset_index()

@@ -28,9 +28,8 @@ def table_1(study: Study) -> Output:
     fold_of = cell_folds(data, study.folds, study.seed)
     for fold in study.fold_numbers:
         test = fold_of == fold
-        train = data.subset(cells=data.answered & ~test)
-        fits = study.fits(rows.TABLE, f"cells-{fold + 1}", train)
-        for row, fit in zip(rows.TABLE, fits, strict=True):
+        train = data.subset(cells=~test)
+        for row, fit in study.fits(rows.TABLE, f"cells-{fold + 1}", train).items():
             about = {"model": row.label, "type": row.kind, "recipe": row.variant, "fold": fold + 1}
             records.append(about | held_out_metrics(fit.model, data, test))
     folds = pd.DataFrame(records)
@@ -44,8 +43,8 @@ def table_1(study: Study) -> Output:
         shown[_HEADINGS[name]] = [plus_minus(mean, sd, 4) for mean, sd in pairs]
     caption = (
         f"Mean ± sd over {len(study.fold_numbers)} of {study.folds} folds of cells. Acc is top-1 "
-        "accuracy and LL is log-loss, both against the LLM's top option. The last three rows use "
-        "priors and run to convergence; the others take Adam's 2,500 steps at 0.05."
+        "accuracy and LL is log-loss, both against the LLM's top option. The rows with priors, and "
+        "the default, run to convergence; the others take Adam's 2,500 steps at 0.05."
     )
     if data.probs is None:
         caption += " These responses are choices, so the soft and hard NRM are the same fit."
@@ -64,7 +63,7 @@ def table_2(study: Study) -> Output:
         rated = agree(scores, n_resamples=100).matches["model"]  # before the long fits
     except InputError as error:
         raise Unsupported(str(error)) from None
-    for row, fit in zip(rows.TABLE, study.whole(rows.TABLE), strict=True):
+    for row, fit in study.whole(rows.TABLE).items():
         scores[row.label] = fit.theta
     found = agree(scores.loc[:, scores.loc[rated].nunique() > 1], seed=study.seed)
     gaps = found.differences[found.differences["a"] == _ACCURACY].set_index("b")

@@ -13,9 +13,9 @@ class Method(NamedTuple):
 
     @property
     def name(self) -> str:
-        """That of its parts' files. In folders of version 1, "default" meant without a tether."""
+        """That of its parts' files. An estimator that changes gets a new one: see study.md."""
         tethered = self.model == "llm-nrm" and self.recipe == "default" and self.tether is None
-        return f"{self.model}-{'tethered' if tethered else self.recipe}"
+        return f"{self.model}-{'linked' if tethered else self.recipe}"
 
     @property
     def variant(self) -> str:

@@ -35,7 +35,7 @@ def run_studies(study: Study, names: Sequence[str]) -> Iterator[tuple[str, Outpu
         if name not in names:
             continue
         module, function = home.split(".")
-        study.unconverged.clear()
+        study.notes.clear()
         try:
             result = getattr(importlib.import_module(f"nrmjax.studies.{module}"), function)(study)
         except Unsupported as reason:
@@ -43,8 +43,8 @@ def run_studies(study: Study, names: Sequence[str]) -> Iterator[tuple[str, Outpu
             if not (page := study.folder / f"{name}.md").exists() or _is_skipped(page.read_bytes()):
                 write_page(page, [f"# {heading}", escaped(result)])
         else:
-            if study.unconverged:
-                result = result.noting(f"NOT CONVERGED: {', '.join(sorted(study.unconverged))}.")
+            if study.notes:
+                result = result.noting(" ".join(sorted(study.notes)))
             result.write(study.folder, name, heading)
         _write_index(study)
         yield heading, result

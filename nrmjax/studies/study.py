@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from nrmjax.compute.devices import n_workers
-from nrmjax.data.responses import CELL_ARRAYS, Responses
+from nrmjax.data.responses import CELL_ARRAYS, UNPARSED, Responses
 from nrmjax.errors import InputError, NrmjaxWarning
 from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.files.writing import atomic
@@ -51,7 +51,7 @@ class Study:
         dates: Each benchmark's date of publication.
         items: The positions of the items that Figure 1 shows; by default it picks one.
         log: Is told of each fit before it starts.
-        unconverged: Collects the default-recipe fits in use that did not converge.
+        notes: Collects what went wrong with the fits in use.
     """
 
     data: Responses
@@ -64,16 +64,18 @@ class Study:
     dates: pd.Series | None = None
     items: tuple[int, ...] = ()
     log: Callable[[str], None] = lambda _: None
-    unconverged: set[str] = dataclasses.field(default_factory=set)
+    notes: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def fold_numbers(self) -> range:
         return range(min(self.folds, self.max_folds or self.folds))
 
     @functools.cached_property
-    def answers(self) -> Responses:
-        """The responses without unparsed cells, which no study uses."""
-        return self.data.subset(cells=self.data.answered)
+    def parts(self) -> Path:
+        """Unparsed answers and repeats were once marked otherwise, so their parts lie apart."""
+        data = self.data
+        remarked = (data.choice == UNPARSED).any() or data.n_samples is not None
+        return self.folder / "parts" / ("marked" if remarked else "")
 
     def claim_folder(self) -> None:
         """Refuse to mix these results with those of other responses or settings."""
@@ -106,28 +108,31 @@ class Study:
                 "(--quick changes the responses and folds). Choose another folder, or delete it."
             )
 
-    def fits(self, rows: Sequence[Method], part: str, responses: Responses) -> list[Fit]:
-        """The rows' fits of some of the responses: made now, unless an earlier run made them."""
-        rows = [SOFT if row == HARD and self.data.probs is None else row for row in rows]
-        paths = {row: self.folder / "parts" / part / f"{row.name}.npz" for row in rows}
+    def fits(self, rows: Sequence[Method], part: str, responses: Responses) -> dict[Method, Fit]:
+        """The rows' fits of some of the responses: made now, unless an earlier run made them.
+
+        A row whose model refuses these responses is left out, with a note.
+        """
+        same = {row: SOFT if row == HARD and self.data.probs is None else row for row in rows}
+        paths = {row: self.parts / part / f"{row.name}.npz" for row in same.values()}
         if missing := {row: path for row, path in paths.items() if not path.exists()}:
             try:
                 check_calibratable(responses, ObservationRule())
-                self._make(missing, part, responses)
             except InputError as error:
                 raise Unsupported(f"The part {part} cannot be fitted. {error}") from None
-        fits = [_load(paths[row], responses) for row in rows]
-        for row, found in zip(rows, fits, strict=True):
+            self._make(missing, part, responses)
+        fits = {row: _load(paths[x], responses) for row, x in same.items() if paths[x].exists()}
+        for row, found in fits.items():
             if row.recipe == "default" and not found.converged:
-                self.unconverged.add(f"{row.label} ({part})")
+                self.notes.add(f"NOT CONVERGED: {row.label} ({part}).")
         return fits
 
-    def whole(self, rows: Sequence[Method]) -> list[Fit]:
-        return self.fits(rows, "whole", self.answers)
+    def whole(self, rows: Sequence[Method]) -> dict[Method, Fit]:
+        return self.fits(rows, "whole", self.data)
 
     def kept(self, part: str, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """Another costly array, worked out unless an earlier run did."""
-        path = self.folder / "parts" / part / f"{name}.npz"
+        path = self.parts / part / f"{name}.npz"
         if not path.exists():
             write_npz(path, {"format_version": FORMAT_VERSION, "values": compute()})
         with _opened(path) as arrays:
@@ -143,11 +148,14 @@ class Study:
 
         def make(row: Method) -> None:
             tick()
-            self.log(f"{part}: {row.model}, {row.recipe} recipe")
+            self.log(f"{part}: {row.model}, {row.variant} recipe")
             with jax.enable_x64(x64):  # the setting is per thread
                 rule = ObservationRule(censored=row.recipe != "paper")
                 settings = FitSettings(model=row.model, recipe=row.recipe, tether=row.tether)
-                found = fit_checked(responses, settings, rule, Cautions(responses.models), tick)
+                try:
+                    found = fit_checked(responses, settings, rule, Cautions(responses.models), tick)
+                except InputError as error:
+                    return self.notes.add(f"{row.label} is left out. {error}")
             _save(found, missing[row])
 
         size = responses.choice.size * int(responses.n_options.max())

@@ -1,9 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 import nrmjax
 from nrmjax.model.base import Design
@@ -42,6 +44,31 @@ def test_informative_distractors_lead_somewhere_in_the_fleet(seed):
     for i, key in enumerate(model.design.key):
         leaders = set(probabilities(model, i, np.linspace(-1.5, 2, 20001)).argmax(1)) - {key}
         assert set(np.flatnonzero(found[i])) == leaders
+
+
+def test_information_is_unchanged_by_a_bias_that_the_intercepts_take_up():
+    model = nrmjax.simulate(5, 20, model="no-gate").truth
+    shift = np.array([-3, 1, 0.5, 1.5])
+    moved = {"position_bias": model.position_bias + shift, "intercepts": model.intercepts - shift}
+    other = dataclasses.replace(model, **moved)
+    for summary in (lambda x: item_information(x, [-1, 1]), lambda x: x.tabled_difficulty()):
+        np.testing.assert_allclose(summary(other), summary(model), rtol=1e-3, atol=1e-5)
+
+
+def test_curves_and_difficulty_are_of_the_fleets_mean_prediction():
+    model = nrmjax.simulate(5, 30, n_options=[2, 3, 5]).truth
+    at_key = np.arange(30), model.design.key
+
+    def mean_prediction(theta):
+        return np.exp(dataclasses.replace(model, theta=np.full(5, theta, "f")).log_probs()).mean(0)
+
+    expected = [mean_prediction(theta) for theta in (-1.5, 0.7)]
+    np.testing.assert_allclose(model.curves([-1.5, 0.7]), expected, atol=1e-6)
+    low, margin, high = (logit(mean_prediction(theta)[at_key]) for theta in (-0.02, 0, 0.02))
+    rise = (high - low) / 0.04
+    np.testing.assert_allclose(model.curve_summary()["discrimination"], rise, atol=2e-3)
+    expected = np.where(rise > 0, -margin * rise / (rise**2 + 0.25**2), np.nan)
+    np.testing.assert_allclose(model.tabled_difficulty(), expected, atol=0.02)
 
 
 def test_extreme_and_bad_input():

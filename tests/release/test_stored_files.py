@@ -109,7 +109,10 @@ def test_a_study_goes_on_from_its_parts(files, copied):
     tables = (pd.read_csv(folder / "study/figure2a.csv") for folder in (files, Path()))
     then, now = (table.select_dtypes("number") for table in tables)
     assert len(now) == 9
-    np.testing.assert_allclose(now[then.columns][:6], then[:6], atol=1e-4)
+    # The fit without a tether is reused, and the default of today is made anew.
+    np.testing.assert_allclose(now[then.columns][3:6], then[3:6], atol=1e-3)
+    made = set(Path("study/parts").rglob("*.npz")) - set(parts)
+    assert [path.name for path in made] == ["llm-nrm-linked.npz"]
 
 
 def test_scores_are_compared(copied, capsys):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy.special import softmax
 
 import nrmjax
+from nrmjax.model.information import item_information
 
 pytestmark = pytest.mark.filterwarnings("ignore:constrained_layout")
 
@@ -44,10 +45,16 @@ def test_plots_show_the_fits_numbers(choice_fit):
     np.testing.assert_allclose(points, board[["accuracy", "theta"]] * [100, 1])
     total, binary = draw(nrmjax.plot_information, fit)[0].lines[:2]
     assert (total.get_ydata() > binary.get_ydata()).all()
+    own = draw(nrmjax.plot_information, fit, "item-5")[0].lines[1]
+    np.testing.assert_allclose(
+        own.get_ydata(), item_information(fit.model, own.get_xdata())[0][:, 5]
+    )
 
     lines, item = draw(nrmjax.plot_item, fit, "item-5")[0].lines, fit.items().iloc[5]
     a, c = (item[[f"{prefix}_{k}" for k in "ABCD"]].to_numpy(float) for prefix in "ac")
-    expected = softmax(lines[0].get_xdata()[:, None] * a + c, 1)
+    llms = fit.llms()
+    logits = lines[0].get_xdata()[:, None, None] * a + c + llms.filter(like="bias").to_numpy()
+    expected = softmax(llms[["sharpness"]].to_numpy() * logits, 2).mean(1)
     np.testing.assert_allclose([line.get_ydata() for line in lines[::2]], expected.T, atol=1e-6)
     stronger = fit.responses.choice[np.argsort(fit.theta)[7:], 5]
     shares = np.bincount(stronger[stronger >= 0], minlength=4) / (stronger >= 0).sum()
@@ -75,7 +82,9 @@ def test_a_posterior_gives_bands(choice_fit, odd_fit):
 
     ax = draw(nrmjax.plot_item, fit, "item-5", posterior=posterior)[0]
     start, band = ax.lines[0].get_xdata()[0], ax.collections[0].get_paths()[0].vertices
-    first = softmax((draws["slopes"] * start + draws["intercepts"]).values[:, :, 5], -1)[..., 0]
+    logits = (draws["slopes"] * start + draws["intercepts"]).isel(item=5) + draws["position_bias"]
+    logits = (draws["sharpness"] * logits).transpose("chain", "draw", "llm", "option")
+    first = softmax(logits.values, -1)[..., 0].mean(2)
     found = np.unique(band[band[:, 0] == start, 1])
     np.testing.assert_allclose(found, np.quantile(first, [0.025, 0.975]), atol=1e-5)
     assert len(draw(nrmjax.plot_information, fit, posterior=posterior)[0].collections) == 2

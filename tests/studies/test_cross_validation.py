@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import nrmjax
 from nrmjax import InputError
-from nrmjax.data.responses import WRONG
+from nrmjax.data.responses import UNPARSED, WRONG
 from nrmjax.studies.cross_validation import cell_folds, held_out_metrics
 
 
@@ -68,6 +68,21 @@ def test_metrics_against_a_plain_loop():
     found = held_out_metrics(Popularity(np.zeros(12, "f"), logits), data, test)
     expected = [*np.mean(binary, 0), *np.mean(option, 0), np.mean(soft), test.sum()]
     np.testing.assert_allclose(list(found.values()), expected, rtol=1e-4)
+
+
+def test_partial_credit_and_unparsed_answers_are_scored_as_their_credit(data):
+    score = np.random.default_rng(0).uniform(0.55, 0.95, (12, 60)).astype("f")
+    scored = {"choice": np.zeros((12, 60), int), "key": np.zeros(60, int), "n_options": 2}
+    scored["choice"][0], score[0] = UNPARSED, np.nan
+    graded = nrmjax.Responses.from_arrays(**scored, scored=np.ones(60, bool), partial=score)
+    model = Popularity(np.zeros(12, "f"), np.tile(np.log([0.8, 0.2], dtype="f"), (60, 1)))
+    found, mean = (
+        held_out_metrics(model, graded, cell_folds(graded, 2, 0) >= 0),
+        np.nansum(score) / 720,
+    )
+    assert found["n_cells"] == 720 and np.isnan(found["option_log_loss"])
+    assert found["binary_accuracy"] == pytest.approx(mean)
+    assert found["binary_log_loss"] == pytest.approx(-mean * np.log(0.8) - (1 - mean) * np.log(0.2))
 
 
 def test_a_users_model_reaches_its_known_optimum(data):

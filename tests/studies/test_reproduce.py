@@ -17,6 +17,8 @@ from nrmjax.studies import STUDIES, new_llms, rows
 from nrmjax.studies.frozen import Frozen
 from nrmjax.studies.inputs import find_item, read_dates
 from nrmjax.studies.output import markdown
+from nrmjax.studies.study import Study
+from tests import designs
 
 pytestmark = pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 # The paper's own model is the slowest to compile, and tests/fitting covers it.
@@ -87,7 +89,10 @@ def test_information_is_the_fits(study):
     assert gains["benchmark-1"] == pytest.approx(wrong[:, 1::4].sum() / binary[:, 1::4].sum(), 1e-3)
     curves = pd.read_csv(out / "figure1.csv")
     assert set(curves["item"]) == {"item-7"}
-    np.testing.assert_allclose(curves.filter(like="p_").sum(axis=1), 1)
+    assert set(curves["recipe"]) == {"paper", "untethered", "default"}
+    curves = curves[curves["recipe"] == "default"]
+    expected = fit.model.curves(curves["theta"].to_numpy())[:, 7]
+    np.testing.assert_allclose(curves.filter(like="p_"), expected, atol=2e-3)
 
 
 def test_more_data_helps_held_out_llms(study):
@@ -133,6 +138,14 @@ def test_unsupported_studies_are_skipped_with_the_reason(tmp_path, capsys):
     assert page.count("Skipped.") == 7 and page.count("Not run.") == 1
     for reason in ("--arena", "which of several distractors", "needs 10 of them; there are 6"):
         assert reason in page
+
+
+def test_a_model_that_refuses_a_ragged_fleet_is_left_out(tmp_path):
+    rng = np.random.default_rng(0)
+    data = designs.cut(designs.simulated(rng, 14, 40), "blocks", rng).data
+    study = Study(data, tmp_path)
+    assert list(study.whole([rows.PRIOR_TWO_PL, rows.SOFT])) == [rows.SOFT]
+    assert "2PL with item priors is left out" in study.notes.pop()
 
 
 def test_frozen_logistic_items_place_the_fleet_where_the_fit_did(study):
