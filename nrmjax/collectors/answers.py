@@ -26,6 +26,7 @@ class Answer:
         provider: Who ran that LLM, where a gateway chooses.
         cut: Whether `text` was stopped before the LLM ended it.
         prompt_tokens: The prompt's length, as the server counted it.
+        sampled: Whether `text` was generated at a temperature above 0.
     """
 
     mass: list[float | None] | None = None
@@ -35,6 +36,7 @@ class Answer:
     provider: str | None = None
     cut: bool = False
     prompt_tokens: int | None = None
+    sampled: bool = False
 
     def choice(self, options: Sequence[str]) -> int:
         """The option that `text` names.

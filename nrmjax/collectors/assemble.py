@@ -39,6 +39,8 @@ def assemble(
     benchmarks = [question.benchmark for question in questions]
     if providers := {answer.provider for answer in answers if answer and answer.provider}:
         protocol = {**protocol, "provider": ", ".join(sorted(providers))}
+    if any(answer and answer.sampled for answer in answers):
+        protocol = {**protocol, "sampled": True}
     return Responses.from_arrays(
         models=[name],
         items=[question.item for question in questions],

@@ -1,20 +1,20 @@
 """Posting JSON with retries. The API key goes in one header and appears nowhere else."""
 
 import email.utils
-import http.client
 import ipaddress
 import json
+import logging
 import math
 import os
-import random
 import re
+import ssl
 import threading
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
-from email.message import Message
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import httpx
+import tenacity
 
 from nrmjax.errors import InputError, warn
 
@@ -26,12 +26,10 @@ DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 KEY_ADVICE = f"Put a valid key in {DEFAULT_KEY_VARIABLE}, or name its variable with --api-key-env."
 _RETRY_DELAY = re.compile(rb'retryDelay[\\":\s]+(\d+(?:\.\d+)?)s')  # Gemini's, perhaps quoted
 
-
-class EndpointError(ConnectionError):
-    """The endpoint cannot be used for now."""
+T = TypeVar("T")
 
 
-class ExhaustedError(EndpointError):
+class ExhaustedError(ConnectionError):
     """A request has no tries left. The endpoint may be at fault, or this request."""
 
 
@@ -43,14 +41,11 @@ class RejectedError(Exception):
         self.status = status
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the key to a host that the user did not name."""
-
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
-        return None
+class _PassingError(Exception):
+    """A fault that another try may not meet."""
 
 
-def retry_after(headers: Message, body: bytes = b"") -> float | None:
+def retry_after(headers: Mapping[str, str], body: bytes = b"") -> float | None:
     """The seconds that the server asks us to wait, if it says."""
     if delay := _RETRY_DELAY.search(body):
         return float(delay[1])
@@ -76,8 +71,8 @@ def _fault(reply: Any) -> tuple[int, Any] | None:
     match reply:
         case {"choices": [{"error": error}, *_]} if error:
             return 502, error  # the provider failed midway
-        case {"choices": [{"finish_reason": "error"}, *_]}:
-            return 502, "the provider failed"
+        case {"choices": [{"finish_reason": "error" | "abort" as reason}, *_]}:
+            return 502, f"the server ended it with {reason!r}"
         case {"choices": [_, *_]}:
             return None
         case {"error": error} | [{"error": error}, *_] if error:
@@ -124,29 +119,42 @@ class Client:
         self, url: str, route: str, *, api_key_env: str | None, retries: int, timeout: float
     ) -> None:
         try:
-            parts = urllib.parse.urlsplit(url.strip())
-            host = parts.hostname if parts.port != 0 and re.fullmatch(r"\s*[!-~]+\s*", url) else ""
-        except ValueError:
-            parts, host = None, ""
-        if parts is None or not host or parts.scheme not in ("http", "https"):
+            parts = httpx.URL(url.strip() if re.fullmatch(r"\s*[!-~]+\s*", url) else "")
+        except (httpx.InvalidURL, ValueError):
+            parts = httpx.URL()
+        if not parts.host or parts.scheme not in ("http", "https") or (parts.port or 1) >> 16:
             raise InputError("The URL is not valid. It looks like http://localhost:8000/v1.")
-        if "@" in parts.netloc:
+        if parts.userinfo:
             raise InputError(f"The URL holds a password. Put it in {DEFAULT_KEY_VARIABLE}.")
-        base = re.sub(r"(/chat)?/completions$", "", parts.path.rstrip("/"))
-        parts = parts._replace(path=f"{base}/{route}", fragment="")
-        self.name = parts._replace(query="").geturl()
+        path, mark, query = parts.raw_path.decode().partition("?")
+        path = f"{re.sub(r'(/chat)?/completions$', '', path.rstrip('/'))}/{route}"
+        self.name = str(parts.copy_with(raw_path=path.encode(), fragment=None))
         self.stop = threading.Event()
-        self._url, self._retries, self._timeout = parts.geturl(), retries, timeout
+        self._url, self._retries = self.name + mark + query, retries
         self._key = _read_key(api_key_env)
-        self._secrets = [self._key, *(value for _, value in urllib.parse.parse_qsl(parts.query))]
-        self._not_before = 0.0
-        self._reached = False
-        local = _is_loopback(host)
-        self._opener = urllib.request.build_opener(
-            _NoRedirects, urllib.request.ProxyHandler({} if local else None)
-        )
+        self._secrets = [self._key, *parts.params.values()]
+        self._not_before, self._reached = 0.0, False
+        local = _is_loopback(parts.host)
         if self._key and parts.scheme == "http" and not local:
-            warn(f"The API key goes to {host} unencrypted. Use https, or unset the key.")
+            warn(f"The API key goes to {parts.host} unencrypted. Use https, or unset the key.")
+        self._http = httpx.Client(
+            headers={"Content-Type": "application/json", "User-Agent": "nrmjax"}
+            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            timeout=timeout,
+            follow_redirects=False,  # which could lead to a host that the user did not name
+            trust_env=not local,  # so no proxy stands between two programs of one machine
+            verify=ssl.create_default_context(),  # the system's authorities, as companies need
+            limits=httpx.Limits(max_connections=None),
+        )
+        logging.getLogger("httpx").addFilter(self._has_no_secret)
+
+    def close(self) -> None:
+        logging.getLogger("httpx").removeFilter(self._has_no_secret)
+        self._http.close()
+
+    def _has_no_secret(self, record: logging.LogRecord) -> bool:
+        """httpx logs each request's URL, with its query."""
+        return f"{self.name}?" not in record.getMessage()
 
     def redact(self, text: str) -> str:
         """Server text without the key. Placeholder keys such as "A" or "EMPTY" are no secret."""
@@ -155,63 +163,58 @@ class Client:
                 text = text.replace(secret, "[hidden]")
         return text
 
+    def retrying(self, call: Callable[[], T], fault: type[Exception], tries: int) -> T:
+        """Call again after `fault`, with pauses that double."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(fault),
+            stop=tenacity.stop_after_attempt(tries),
+            wait=tenacity.wait_exponential(FIRST_BACKOFF, MAX_BACKOFF)
+            + tenacity.wait_random(0, FIRST_BACKOFF),
+            sleep=tenacity.sleep_using_event(self.stop),
+            reraise=True,
+        )(call)
+
     def post(self, body: dict[str, Any]) -> dict[str, Any]:
         """The reply as JSON. A wait that one thread is told to make holds for all of them."""
-        attempt = 0
-        while True:
-            while (pause := self._not_before - time.monotonic()) > 0 and not self.stop.is_set():
-                self.stop.wait(pause)
-            if self.stop.is_set():
-                raise KeyboardInterrupt
-            try:
-                status, headers, raw = self._send(body)
-            except (OSError, http.client.HTTPException, ValueError) as error:
-                cause = getattr(error, "reason", None) if isinstance(error, OSError) else None
-                problem, wait = self.redact(str(cause or error)), None
-                if not self._reached and isinstance(cause, OSError):
-                    raise InputError(
-                        f"{self.name}: cannot connect ({problem}). Check the URL, and that the "
-                        "server is running."
-                    ) from None
-            else:
-                fault = _fault(reply := _parse(raw))
-                if status < 300 and fault is None:
-                    return reply
-                inner, error = fault or (status, None)
-                words = self._excerpt(_message(error) if error else raw.decode(errors="replace"))
-                problem = f"HTTP {status}: {words}"
-                if status < 300:
-                    status, problem = inner, f"the reply is not a completion: {words}"
-                wait = retry_after(headers, raw)
-                if wait is None and (status == 402 or b"insufficient_quota" in raw):
-                    raise EndpointError(f"{self.name}: the quota is spent ({problem}). Add credit.")
-                self._raise_unless_passing(status, headers.get("x-should-retry"), problem)
-            if wait is not None and wait > MAX_WAIT:
-                raise EndpointError(f"{self.name} asks for a wait of {wait:,.0f} s ({problem}).")
-            if attempt >= self._retries:
-                raise ExhaustedError(f"{self.name} failed {attempt + 1} times ({problem}).")
-            if wait:
-                self._not_before = max(self._not_before, time.monotonic() + wait)
-            else:
-                self.back_off(attempt)
-            attempt += 1
-
-    def back_off(self, attempt: int) -> None:
-        longest = min(FIRST_BACKOFF * 2 ** min(attempt, 20), MAX_BACKOFF)
-        self.stop.wait(longest * random.SystemRandom().uniform(0.75, 1))
-
-    def _send(self, body: dict[str, Any]) -> tuple[int, Message, bytes]:
-        headers = {"Content-Type": "application/json", "User-Agent": "nrmjax"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        request = urllib.request.Request(self._url, json.dumps(body).encode(), headers)
+        tries = self._retries + 1
         try:
-            response = self._opener.open(request, timeout=self._timeout)
-        except urllib.error.HTTPError as error:
-            response = error
-        self._reached = True
-        with response:
-            return response.status or 0, response.headers, response.read(MAX_REPLY_BYTES)
+            return self.retrying(lambda: self._try(body), _PassingError, tries)
+        except _PassingError as problem:
+            raise ExhaustedError(f"{self.name} failed {tries} times ({problem}).") from None
+
+    def _try(self, body: dict[str, Any]) -> dict[str, Any]:
+        while (pause := self._not_before - time.monotonic()) > 0 and not self.stop.is_set():
+            self.stop.wait(pause)
+        if self.stop.is_set():
+            raise KeyboardInterrupt
+        try:
+            with self._http.stream("POST", self._url, content=json.dumps(body)) as response:
+                self._reached = True
+                raw = next(response.iter_bytes(MAX_REPLY_BYTES), b"")
+        except httpx.HTTPError as error:
+            problem = self.redact(str(error))
+            if self._reached or not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                raise _PassingError(problem) from None
+            raise InputError(
+                f"{self.name}: cannot connect ({problem}). Check the URL, and that the server is "
+                "running."
+            ) from None
+        status, fault = response.status_code, _fault(reply := _parse(raw))
+        if status < 300 and fault is None:
+            return reply
+        inner, error = fault or (status, None)
+        words = self._excerpt(_message(error) if error else raw.decode(errors="replace"))
+        problem = f"HTTP {status}: {words}"
+        if status < 300:
+            status, problem = inner, f"the reply is not a completion: {words}"
+        wait = retry_after(response.headers, raw)
+        if wait is None and (status == 402 or b"insufficient_quota" in raw):
+            raise ConnectionError(f"{self.name}: the quota is spent ({problem}). Add credit.")
+        self._raise_unless_passing(status, response.headers.get("x-should-retry"), problem)
+        if wait and wait > MAX_WAIT:
+            raise ConnectionError(f"{self.name} asks for a wait of {wait:,.0f} s ({problem}).")
+        self._not_before = max(self._not_before, time.monotonic() + (wait or 0))
+        raise _PassingError(problem)
 
     def _excerpt(self, text: str) -> str:
         """Servers echo the ends of a key, so words that hold either are hidden too."""

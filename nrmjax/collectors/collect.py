@@ -1,8 +1,9 @@
 """`collect`: put questions to an LLM and return its answers."""
 
+import contextlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,12 +12,10 @@ import numpy as np
 from nrmjax.collectors import prompts
 from nrmjax.collectors.answers import Answer, Backend
 from nrmjax.collectors.assemble import assemble
-from nrmjax.collectors.client import Client, EndpointError
-from nrmjax.collectors.endpoint import ROUTES, Endpoint
 from nrmjax.collectors.journal import journal_path, open_journal
 from nrmjax.collectors.local import DTYPES, LocalModel
 from nrmjax.collectors.questions import Question, read_questions, restrict
-from nrmjax.collectors.session import Examiner, Session
+from nrmjax.collectors.session import Examiner, Interview, Session, one_by_one
 from nrmjax.data.responses import UNPARSED, Responses, load_archive
 from nrmjax.errors import InputError, some, warn
 from nrmjax.files.writing import PathLike, ledger
@@ -35,7 +34,7 @@ def collect(
     output: PathLike | None = None,
     name: str | None = None,
     items: Any = None,
-    adaptive: Examiner | None = None,
+    adaptive: Examiner | Interview | None = None,
     benchmark: str | None = None,
     split: str | None = None,
     subset: str | None = None,
@@ -119,6 +118,7 @@ def collect(
 
     length = max_tokens if generates else None
     backend: Backend
+    closing = contextlib.ExitStack()
     if url is None:
         backend = LocalModel(
             model,
@@ -130,9 +130,14 @@ def collect(
             dtype=dtype,
         )
     else:
-        route = ROUTES["completions" if chat is False else "chat"]
+        from nrmjax.collectors.client import Client
+        from nrmjax.collectors.endpoint import Endpoint
+
+        route = "completions" if chat is False else "chat/completions"
+        client = Client(url, route, api_key_env=api_key_env, retries=retries, timeout=timeout)
+        closing.callback(client.close)
         backend = Endpoint(
-            Client(url, route, api_key_env=api_key_env, retries=retries, timeout=timeout),
+            client,
             model,
             prompts.render(template, prompts.PROBE),
             chat=chat is not False,
@@ -148,24 +153,37 @@ def collect(
     protocol = {k: v for k, v in settings.items() if v is not None and k not in ("url", "top_k")}
     protocol |= {"tool": "nrmjax", "shots": 0}
 
-    with open_journal(output, settings) as journal, progress_bar(progress) as tick:
+    interview = adaptive if isinstance(adaptive, Interview | None) else one_by_one(adaptive)
+    plan = interview and interview.plan
+    by_name = {(question.benchmark, question.item): question for question in offered}
+
+    def ask(names: list[tuple[str, str]]) -> list[Responses]:
+        wanted = [by_name[name] for name in names]
+        pairs = zip(wanted, session.ask(wanted), strict=True)
+        return [assemble(name, [question], [answer], protocol) for question, answer in pairs]
+
+    with (
+        closing,
+        open_journal(output, settings | {"plan": plan}) as journal,
+        progress_bar(progress) as tick,
+    ):
         if output is not None:
-            _check_replaceable(Path(output), available, resumed=bool(journal))
+            _check_replaceable(Path(output), available, resumed=bool(journal), planned=bool(plan))
         session = Session(backend, journal, template, tick)
         try:
-            if adaptive is None:
-                asked, answers = offered, session.ask(offered)
+            if interview is None:
+                session.ask(offered)
             else:
-                adaptive.restrict(available)
-                asked, answers = _adapt(
-                    adaptive, session, offered, lambda q, a: assemble(name, [q], [a], protocol)
-                )
-        except EndpointError as error:
+                interview.conduct(available, ask)
+        except ConnectionError as error:
             kept = " Answers so far are kept: run the same command to resume." if output else ""
             raise ConnectionError(f"{error}{kept}") from None
+        asked, answers = list(session.answers), list(session.answers.values())
+        if not asked:
+            raise InputError("The adaptive test asked nothing. Give it the questions of its bank.")
         if not any(answers):
             raise InputError(f"No question got an answer: {session.failures[0]}.")
-        data = assemble(name, asked, answers, protocol)
+        data = assemble(name, asked, answers, protocol | ({"plan": plan} if plan else {}))
         if output is not None:
             data.save(output)
     if output is not None and not session.n_new:
@@ -178,7 +196,7 @@ def collect(
     return data
 
 
-def _check_replaceable(output: Path, new: Responses, *, resumed: bool) -> None:
+def _check_replaceable(output: Path, new: Responses, *, resumed: bool, planned: bool) -> None:
     """Refuse to replace answers that neither this run nor its journal can give again."""
     ledger().check(output)
     if not output.is_file() or not output.stat().st_size:
@@ -193,6 +211,8 @@ def _check_replaceable(output: Path, new: Responses, *, resumed: bool) -> None:
             f"{output} holds the answers of {some(others)}, and is not replaced. {fix} "
             "`nrmjax convert` joins archives."
         )
+    if planned and not all("plan" in run for run in old.runs or [{}]):
+        raise InputError(f"{output} holds a run that a few questions would not replace. {fix}")
     had, asks = (set(zip(d.benchmark, d.items, strict=True)) for d in (old, new))
     collected = resumed and all(run.get("tool") == "nrmjax" for run in old.runs)
     if had - asks and not collected:
@@ -200,28 +220,6 @@ def _check_replaceable(output: Path, new: Responses, *, resumed: bool) -> None:
             f"{output} holds {len(had - asks):,} items that this run does not ask, and is not "
             f"replaced. {fix}"
         )
-
-
-def _adapt(
-    test: Examiner,
-    session: Session,
-    offered: Sequence[Question],
-    as_responses: Callable[[Question, Answer | None], Responses],
-) -> tuple[list[Question], list[Answer | None]]:
-    unasked = {(question.benchmark, question.item): question for question in offered}
-    asked, answers = [], []
-    while (wanted := test.next_item()) is not None:
-        question = unasked.pop((str(wanted[0]), str(wanted[1])), None)
-        if question is None:
-            raise InputError(
-                f"The adaptive test wants {wanted!r}, which is not on offer or was already asked."
-            )
-        asked.append(question)
-        answers += session.ask([question])
-        test.tell(as_responses(question, answers[-1]))
-    if not asked:
-        raise InputError("The adaptive test asked nothing. Give it the questions of its bank.")
-    return asked, answers
 
 
 def _at_least(least: int, **counts: int) -> None:

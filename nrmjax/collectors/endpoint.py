@@ -11,20 +11,13 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from nrmjax.collectors.answers import Answer, Deliver, NoAnswerError, from_top_tokens
-from nrmjax.collectors.client import (
-    KEY_ADVICE,
-    Client,
-    EndpointError,
-    ExhaustedError,
-    RejectedError,
-)
+from nrmjax.collectors.client import KEY_ADVICE, Client, ExhaustedError, RejectedError
 from nrmjax.collectors.prompts import PROBE, Prompt
 from nrmjax.data.responses import UNPARSED
 from nrmjax.errors import InputError, some, warn
 from nrmjax.files.stopping import cleanup
-from nrmjax.replies.completions import SENTINEL, text_of, tokens_of
+from nrmjax.replies.completions import SENTINEL, is_cut, text_of, tokens_of
 
-ROUTES = {"chat": "chat/completions", "completions": "completions"}
 MIN_PROBE_MASS = 0.01
 MAX_FAILURES_IN_A_ROW = 10
 SECONDS_FOR_REPLIES_IN_FLIGHT = 3
@@ -132,7 +125,7 @@ class Endpoint:
         if self._failures_in_a_row < MAX_FAILURES_IN_A_ROW:
             return
         if not (self._any_answer and self._still_works()):
-            raise EndpointError(
+            raise ConnectionError(
                 f"{self._client.name}: {self._failures_in_a_row} questions in a row got no answer "
                 f"({result})."
             )
@@ -159,9 +152,12 @@ class Endpoint:
 
     def _read(self, reply: dict[str, Any], prompt: Prompt) -> Answer:
         if self._generates:
-            text = self._client.redact(_text(reply))
-            reason = reply["choices"][0].get("finish_reason")
-            answer = Answer(text=text, cut=reason in ("length", "content_filter"))
+            text, first = self._client.redact(_text(reply)), reply["choices"][0]
+            if first.get("finish_reason") == "repetition":  # vLLM stopped a reply that looped
+                text = ""
+            answer = Answer(
+                text=text, cut=is_cut(first), sampled=self._body.get("temperature") != 0
+            )
         else:
             top = _top_tokens(reply)
             answer = from_top_tokens(top, prompt.n_options, self._top_k, self._spelling)
@@ -188,22 +184,21 @@ class Endpoint:
             )
         return answer
 
+    def _reply(self, prompt: Prompt) -> tuple[dict[str, Any], Answer]:
+        """Some servers leave out the log-probabilities now and then."""
+
+        def once() -> tuple[dict[str, Any], Answer]:
+            return (reply := self._post(prompt)), self._read(reply, prompt)
+
+        return self._client.retrying(once, NoAnswerError, _TRIES_FOR_LOGPROBS)
+
     def _answer(self, prompt: Prompt) -> Answer | NoAnswerError:
-        attempt = 0
-        while True:
-            try:
-                return self._unless_truncated(self._read(self._post(prompt), prompt), prompt)
-            except RejectedError as error:
-                return NoAnswerError(str(error))
-            except ExhaustedError as error:
-                if not self._still_works():
-                    raise
-                return NoAnswerError(str(error).removesuffix("."))
-            except NoAnswerError as error:
-                if attempt + 1 == _TRIES_FOR_LOGPROBS:
-                    return error
-            self._client.back_off(attempt)
-            attempt += 1
+        try:
+            return self._unless_truncated(self._reply(prompt)[1], prompt)
+        except (RejectedError, NoAnswerError, ExhaustedError) as error:
+            if isinstance(error, ExhaustedError) and not self._still_works():
+                raise
+            return NoAnswerError(str(error).removesuffix("."))
 
     def _adapt(self, complaint: str) -> bool:
         """Change the request as a refusal suggests, if that leaves its meaning alone."""
@@ -220,12 +215,11 @@ class Endpoint:
         return True
 
     def _check(self) -> None:
-        name, probe, attempt = self._client.name, self._probe, 0
+        name = self._client.name
         or_choices = "" if self._generates else f" {_USE_CHOICES}"
         while True:
             try:
-                reply = self._post(probe)
-                answer = self._read(reply, probe)
+                reply, answer = self._reply(self._probe)
                 break
             except RejectedError as error:
                 if self._adapt(complaint := str(error).lower()):
@@ -237,11 +231,10 @@ class Endpoint:
                     fix = f"Check that your key may use this LLM. {KEY_ADVICE}"
                 raise InputError(f"{name} refused a trial question ({error}). {fix}") from None
             except NoAnswerError as error:
-                if (attempt := attempt + 1) == _TRIES_FOR_LOGPROBS:
-                    raise InputError(
-                        f"{name}: on a trial question, {error}. Check the server's settings."
-                        + or_choices
-                    ) from None
+                raise InputError(
+                    f"{name}: on a trial question, {error}. Check the server's settings."
+                    + or_choices
+                ) from None
         self._trial = answer
         if answer.text is not None:
             if answer.choice(PROBE.options) == UNPARSED:

@@ -29,7 +29,7 @@ def journal_path(output: PathLike) -> Path:
 
 def _digest(prompt: Prompt) -> str:
     text = f"{prompt.n_options}\n{prompt.text}".encode("utf-8", "surrogatepass")
-    return hashlib.sha256(text).hexdigest()[:32]
+    return hashlib.sha256(text).hexdigest()[:32] + "+" * prompt.repeat
 
 
 class Journal:

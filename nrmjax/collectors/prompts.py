@@ -27,8 +27,11 @@ PROBE = Question(
 
 @dataclasses.dataclass(frozen=True)
 class Prompt:
+    """`repeat` counts the times that it was asked before, on purpose."""
+
     text: str
     n_options: int
+    repeat: int = 0
 
 
 def check_template(template: str) -> None:
@@ -37,7 +40,7 @@ def check_template(template: str) -> None:
             raise InputError(f"The prompt has no {field}. Put it where that text belongs.")
 
 
-def render(template: str, question: Question) -> Prompt:
+def render(template: str, question: Question, repeat: int = 0) -> Prompt:
     """Fill the four fields. Other braces, in the template or the question, stay as they are."""
     letters = LETTERS[: len(question.options)]
     values = {
@@ -46,4 +49,4 @@ def render(template: str, question: Question) -> Prompt:
         "letters": ", ".join(letters),
         "benchmark": question.benchmark.replace("_", " "),
     }
-    return Prompt(_FIELD.sub(lambda match: values[match[1]], template), len(letters))
+    return Prompt(_FIELD.sub(lambda match: values[match[1]], template), len(letters), repeat)

@@ -1,15 +1,29 @@
 """Asking a list of questions, or those that an adaptive test picks, through a journal."""
 
 import threading
-from collections.abc import Sequence
-from typing import Protocol
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from nrmjax.collectors.answers import Answer, Backend, NoAnswerError
 from nrmjax.collectors.journal import Journal
 from nrmjax.collectors.prompts import Prompt, render
 from nrmjax.collectors.questions import Question
 from nrmjax.data.responses import Responses
+from nrmjax.errors import InputError
 from nrmjax.progress import Tick
+
+Ask = Callable[[list[tuple[str, str]]], list[Responses]]
+
+
+class Interview(NamedTuple):
+    """`conduct(available, ask)` puts the questions that it likes, by benchmark and item.
+
+    `plan` says how it chooses. It is kept in the journal as it begins, and in the runs as it ends.
+    """
+
+    conduct: Callable[[Responses, Ask], object]
+    plan: dict[str, Any] | None = None
 
 
 class Examiner(Protocol):
@@ -28,10 +42,27 @@ class Examiner(Protocol):
         ...
 
 
+def one_by_one(test: Examiner) -> Interview:
+    def conduct(available: Responses, ask: Ask) -> None:
+        test.restrict(available)
+        unasked = set(zip(available.benchmark.tolist(), available.items.tolist(), strict=True))
+        while (wanted := test.next_item()) is not None:
+            if (name := (str(wanted[0]), str(wanted[1]))) not in unasked:
+                raise InputError(
+                    f"The adaptive test wants {wanted!r}, which is not on offer or was already "
+                    "asked."
+                )
+            unasked.remove(name)
+            test.tell(ask([name])[0])
+
+    return Interview(conduct)
+
+
 class Session:
-    """Asks only what the journal lacks, and each distinct prompt once.
+    """Asks only what the journal lacks, and a prompt that two questions share once.
 
     Attributes:
+        answers: The first answer to each question that was put, or None if there was none.
         n_new: The number of prompts answered in this session.
         failures: Why each unanswered prompt failed.
     """
@@ -39,11 +70,14 @@ class Session:
     def __init__(self, backend: Backend, journal: Journal, template: str, tick: Tick) -> None:
         self._backend, self._journal, self._template, self._tick = backend, journal, template, tick
         self._lock = threading.Lock()
+        self._times: Counter[Question] = Counter()
+        self.answers: dict[Question, Answer | None] = {}
         self.n_new = 0
         self.failures: list[str] = []
 
     def ask(self, questions: Sequence[Question]) -> list[Answer | None]:
-        prompts = [render(self._template, question) for question in questions]
+        prompts = [render(self._template, q, self._times[q]) for q in questions]
+        self._times.update(questions)
         needed = [prompt for prompt in dict.fromkeys(prompts) if self._journal.get(prompt) is None]
         total = self.n_new + len(self.failures) + len(needed)
 
@@ -59,4 +93,7 @@ class Session:
 
         if needed:
             self._backend.ask(needed, deliver, bool(self._journal))
-        return [self._journal.get(prompt) for prompt in prompts]
+        answers = [self._journal.get(prompt) for prompt in prompts]
+        for question, answer in zip(questions, answers, strict=True):
+            self.answers.setdefault(question, answer)
+        return answers

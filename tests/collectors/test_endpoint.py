@@ -1,4 +1,3 @@
-import email.message
 import email.utils
 import json
 import math
@@ -6,6 +5,7 @@ import socket
 import threading
 import time
 
+import httpx
 import numpy as np
 import pytest
 
@@ -131,10 +131,7 @@ def test_retry_after_in_each_form(monkeypatch):
     monkeypatch.setattr(client.time, "time", lambda: 1e9)
 
     def wait(**headers):
-        message = email.message.Message()
-        for name, value in headers.items():
-            message[name.replace("_", "-")] = value
-        return client.retry_after(message)
+        return client.retry_after(httpx.Headers({k.replace("_", "-"): headers[k] for k in headers}))
 
     assert wait(Retry_After="7", retry_after_ms="250") == 0.25
     assert wait(Retry_After=email.utils.formatdate(1e9 + 30, usegmt=True)) == 30
@@ -165,9 +162,10 @@ def test_a_lasting_fault_stops_the_run(mock, rows, fault, tries, message):
         (error(400, "too long"), "too long"),
         (error(403, "input was flagged"), "flagged"),
         (error(500, "crashed"), "crashed"),
-        (None, "closed connection"),
+        (None, "disconnected"),
         ({"error": {"code": 400, "message": "too long"}}, "too long"),
         ({"choices": [{"message": {"content": "A"}, "error": {"message": "lost"}}]}, "lost"),
+        ({"choices": [{"message": {"content": "A"}, "finish_reason": "abort"}]}, "'abort'"),
         (gateway(400, {"error": {"message": "the real cause"}}), "error: the real cause"),
         ({"choices": [{"logprobs": None}]}, "no log-probabilities"),
     ],
@@ -309,6 +307,16 @@ def test_a_key_that_is_revoked_midway_stops_the_run(mock, rows):
         collect(numbered(rows, 50), "m", url=mock.url, concurrency=1)
 
 
+def test_a_reply_that_looped_is_unparsed_and_a_temperature_is_recorded(mock, rows):
+    mock.reply = lambda *_: mock.text("B")
+    mock.fail("Number 1", {"choices": [{"text": "B\nso so so", "finish_reason": "repetition"}]})
+    with pytest.warns(NrmjaxWarning, match="1 of 6 replies name no option"):
+        data = collect(rows, "m", url=mock.url, mode="choices")
+    assert data.choice[0].tolist() == [1, -2, 1, 1, 1, 1] and "sampled" not in data.runs[0]
+    warm = collect(rows, "m", url=mock.url, mode="choices", extra_body={"temperature": 0.7})
+    assert warm.runs[0]["sampled"]
+
+
 def test_a_cut_reply_is_unparsed_in_the_run_and_from_the_journal(mock, rows, tmp_path):
     cut = {"message": {"content": "Maybe the answer is A, but"}, "finish_reason": "length"}
     mock.reply = lambda *_: mock.text("B")
@@ -345,3 +353,14 @@ def test_truncated_prompts_are_noticed(mock, rows):
         assert collect(rows, "m", url=mock.url).choice[0].tolist() == [1, 1, 1, -1, 1, 1]
     assert "words to 512 tokens" in str(caught[0].message)
     assert "exactly 512 tokens in the 3 longest" in str(caught[1].message)
+
+
+def test_a_query_reaches_the_server_but_no_log_and_loopback_meets_no_proxy(
+    mock, rows, monkeypatch, caplog
+):
+    monkeypatch.setenv("HTTP_PROXY", mock.url)  # a proxy is sent the whole URL as its path
+    monkeypatch.setenv("NO_PROXY", "")
+    with caplog.at_level("DEBUG"):
+        collect(rows, "m", url=f"{mock.url}/chat/completions?code=top%2Bsecret#part")
+    assert {path for path, *_ in mock.requests} == {"/v1/chat/completions?code=top%2Bsecret"}
+    assert caplog.text and "secret" not in caplog.text

@@ -4,11 +4,8 @@ import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +14,7 @@ import pytest
 import nrmjax
 from nrmjax.cli.main import main
 from nrmjax.data.responses import load_archive
+from tests.real.served import serve, write_gguf
 
 pytestmark = [
     pytest.mark.skipif(
@@ -170,72 +168,12 @@ def test_hugging_face_datasets(rows, questions):
     assert read_questions(table)[0].key == 2
 
 
-def write_gguf(path):
-    """The model in llama.cpp's format, unquantised: both back ends hold the same weights."""
-    import gguf
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
-    tokenizer, config = AutoTokenizer.from_pretrained(MODEL), model.config
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    tokens = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
-    kinds = (gguf.TokenType.NORMAL, gguf.TokenType.CONTROL)
-    special = tokenizer.added_tokens_decoder
-    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types([kinds[n in special] for n in range(len(tokens))])
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_bos_token_id(tokenizer.bos_token_id)
-    writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in model.named_parameters():
-        weights = tensor.detach().numpy()
-        if "q_proj" in name or "k_proj" in name:
-            # llama.cpp rotates neighbouring dimensions; transformers pairs a head's two halves.
-            halves = weights.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
-            weights = halves.swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("llama")
-    write_gguf(weights := folder / "model.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [os.environ["LLAMA_SERVER"], "--model", str(weights), "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--ctx-size", "2048", "--parallel", "2", "--threads", "1"]
-    log = folder / "server.log"
-    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
-        try:
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            for _ in range(600):
-                assert process.poll() is None, log.read_text()
-                try:
-                    direct.open(f"http://127.0.0.1:{port}/health", timeout=5).close()
-                    break
-                except OSError:
-                    time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.terminate()
-            weights.unlink()
+    write_gguf(MODEL, weights := tmp_path_factory.mktemp("llama") / "model.gguf")
+    with serve(weights) as url:
+        yield url
+    weights.unlink()
 
 
 @pytest.mark.filterwarnings("ignore:.*replies (name no option|were cut off)")
