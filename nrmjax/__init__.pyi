@@ -4,6 +4,8 @@ from .auditing.measurement import Reliability as Reliability
 from .auditing.measurement import reliability as reliability
 from .auditing.profiling import profiles as profiles
 from .collectors.collect import collect as collect
+from .comparing.identity import verify as verify
+from .comparing.inspect_source import inspect_samples as inspect_samples
 from .comparing.verdicts import check as check
 from .data.responses import Responses as Responses
 from .errors import InputError as InputError

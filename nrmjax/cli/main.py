@@ -26,6 +26,7 @@ COMMANDS = {
     "fit": "rank LLMs and calibrate items",
     "compare": "paired differences between two LLMs",
     "check": "did a change hurt? A verdict on each candidate against a baseline",
+    "verify": "is it the same model? A verdict on each candidate against a baseline",
     "report": "write the HTML report of a saved fit",
     "sample": "draw from the posterior with NUTS",
     "score": "place new LLMs on the scale of a saved fit",

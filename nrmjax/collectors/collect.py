@@ -186,7 +186,11 @@ def collect(
         data = assemble(name, asked, answers, protocol | ({"plan": plan} if plan else {}))
         if output is not None:
             data.save(output)
-    if output is not None and not session.n_new:
+    if output is not None and plan:
+        journal_path(output).unlink()  # the next verdict must not rest on these answers
+        if n_resumed := len(journal) - session.n_new:
+            warn(f"{n_resumed:,} answers come from the journal of a run that was interrupted.")
+    elif output is not None and not session.n_new:
         warn(
             f"Every answer comes from {journal_path(output)}. If the LLM has changed since, "
             "delete that file and run again."

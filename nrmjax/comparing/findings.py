@@ -1,18 +1,20 @@
-"""What `check` found, as blocks of text for a terminal, as Markdown and as JSON."""
+"""What `check` or `verify` found, as blocks of text for a terminal, as Markdown and as JSON."""
 
 import html
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import nrmjax
 from nrmjax.comparing.changes import Flip
+from nrmjax.comparing.identity import Identity
 from nrmjax.comparing.intervals import Change
 from nrmjax.comparing.verdicts import Outcome, Row, Rules
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"check": 2, "verify": 1}
+_WORST_FIRST = ("fail", "changed", "incomplete", "undecided", "pass", "same")
 _NAMES = {"accuracy": "accuracy", "soft": "soft accuracy"}
 _QUESTION_WIDTH = 70
 _COMMENT_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters
@@ -28,43 +30,26 @@ class Passage(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """`warnings` are those of reading the logs."""
+    """`settings` and `candidates` are for the JSON. `warnings` are those of reading the logs."""
 
-    baseline: str
-    rules: Rules
-    outcomes: Sequence[Outcome]
-    warnings: Sequence[str] = ()
+    command: str
+    settings: Mapping[str, Any]
+    candidates: Sequence[Mapping[str, Any]]
+    blocks: Sequence[Passage]
+    warnings: Sequence[str]
 
     @property
     def verdict(self) -> str:
-        """The worst of the candidates' verdicts."""
-        verdicts = {outcome.rows[0].verdict for outcome in self.outcomes}
-        return next(word for word in ("fail", "undecided", "pass") if word in verdicts)
+        """The worst of the candidates' verdicts, or "incomplete" if any has an obstacle."""
+        verdicts = {candidate["verdict"] for candidate in self.candidates}
+        verdicts |= {"incomplete" for candidate in self.candidates if candidate["obstacles"]}
+        return next(word for word in _WORST_FIRST if word in verdicts)
 
-    def blocks(self, top: int) -> Iterator[Passage]:
-        """A summary, then each candidate with its `top` worst parts and lost answers."""
-        margin = f"{self.rules.margin:g} point{'s' * (self.rules.margin != 1)}"
-        yield Passage(
-            [
-                f"Baseline: {self.baseline}",
-                f"Margin: {margin} of {_NAMES[self.rules.measure]}. Differences are in points, "
-                "candidate less baseline.",
-            ]
-        )
-        if len(self.outcomes) > 1:
-            names = [outcome.model for outcome in self.outcomes]
-            yield _table("candidate", names, [outcome.rows[0] for outcome in self.outcomes])
-        for outcome in self.outcomes:
-            title = f"{outcome.rows[0].verdict.upper()}: {outcome.model}"
-            yield Passage([title, *_verdict(outcome, self.rules), *_evidence(outcome)], titled=True)
-            yield from _parts(outcome.rows[1:], top)
-            yield from _losses(outcome.flips, top)
-
-    def markdown(self, top: int) -> str:
-        blocks = list(self.blocks(top))
+    def markdown(self) -> str:
+        blocks = list(self.blocks)
         if self.warnings:
             blocks.insert(1, Passage([f"Warning from reading: {text}" for text in self.warnings]))
-        pieces, size = [f"## nrmjax check: {self.verdict}"], 0
+        pieces, size = [f"## nrmjax {self.command}: {self.verdict}"], 0
         for piece in map(_markdown, blocks):
             if (size := size + len(piece) + 2) > _COMMENT_LIMIT:
                 pieces.append("The rest would not fit in a comment. `--json` has everything.")
@@ -74,30 +59,86 @@ class Findings(NamedTuple):
 
     def json(self) -> str:
         """See docs/formats/check-json.md."""
-        candidates = [
+        whole = {
+            "format": f"nrmjax-{self.command}",
+            "format_version": FORMAT_VERSIONS[self.command],
+            "nrmjax": nrmjax.__version__,
+            "verdict": self.verdict,
+            **self.settings,
+            "warnings": self.warnings,
+            "candidates": self.candidates,
+        }
+        return json.dumps(whole, indent=1, allow_nan=False)
+
+
+def of_check(
+    baseline: str, rules: Rules, outcomes: Sequence[Outcome], warnings: Sequence[str], top: int
+) -> Findings:
+    """A summary, then each candidate with its `top` worst parts and lost answers."""
+    margin = f"{rules.margin:g} point{'s' * (rules.margin != 1)} of {_NAMES[rules.measure]}"
+    units = "Differences are in points, candidate less baseline."
+    blocks, candidates = [Passage([f"Baseline: {baseline}", f"Margin: {margin}. {units}"])], []
+    if len(outcomes) > 1:
+        names = [outcome.model for outcome in outcomes]
+        blocks.append(_table("candidate", names, [outcome.rows[0] for outcome in outcomes]))
+    for outcome in outcomes:
+        title = f"{outcome.verdict.upper()}: {outcome.model}"
+        blocks.append(Passage([title, *_verdict(outcome, rules), *_evidence(outcome)], titled=True))
+        blocks += [*_parts(outcome.rows[1:], top), *_losses(outcome.flips, top)]
+        candidates.append(
             {
                 "model": outcome.model,
-                "verdict": outcome.rows[0].verdict,
-                "obstacles": outcome.obstacles,
-                "notes": outcome.notes,
+                "verdict": outcome.verdict,
+                **_remarks(outcome),
                 "measures": {name: _plain(found) for name, found in outcome.measures.items()},
                 "rows": [{"model": outcome.model, **_plain(row)} for row in outcome.rows],
                 "position_shifts": [_plain(shift) for shift in outcome.shifts],
                 "flips": [_plain(flip) for flip in outcome.flips],
             }
-            for outcome in self.outcomes
-        ]
-        whole = {
-            "format": "nrmjax-check",
-            "format_version": FORMAT_VERSION,
-            "nrmjax": nrmjax.__version__,
-            "verdict": self.verdict,
-            "baseline": self.baseline,
-            **vars(self.rules),
-            "warnings": self.warnings,
-            "candidates": candidates,
-        }
-        return json.dumps(whole, indent=1, allow_nan=False)
+        )
+    return Findings("check", {"baseline": baseline, **vars(rules)}, candidates, blocks, warnings)
+
+
+def of_verify(
+    baseline: str,
+    tolerance: float,
+    allow: Collection[str],
+    found: Sequence[Identity],
+    warnings: Sequence[str],
+) -> Findings:
+    blocks = [
+        Passage([f"Baseline: {baseline}", f"Tolerance: noise of {tolerance:g} nats on each logit"])
+    ]
+    for one in found:
+        word = "incomplete" if one.obstacles and one.verdict != "changed" else one.verdict
+        lines = [f"{word.upper()}: {one.model}", *_noise(one), *map(str, one.obstacles), *one.notes]
+        blocks.append(Passage(lines, titled=True))
+    settings = {"baseline": baseline, "tolerance": tolerance, "allow": allow}
+    return Findings("verify", settings, [_plain(x) | _remarks(x) for x in found], blocks, warnings)
+
+
+def _noise(one: Identity) -> Iterator[str]:
+    if not math.isnan(one.noise):
+        yield {
+            "same": "The noise in its logits is shown to be under the tolerance.",
+            "changed": "The noise in its logits is shown to be over the tolerance.",
+            "undecided": "These answers do not show on which side of the tolerance the noise lies.",
+        }[one.verdict]
+        size = f"about {one.noise:.2f} nats" if one.noise < 10 else "over 10 nats"
+        high = f"to {max(one.noise_high, 0.01):.2f}" if one.noise_high < 10 else "upwards"
+        yield f"Noise: {size} on each logit (95% interval: from {one.noise_low:.2f} {high})"
+        if 0.02 < one.noise < 10:
+            odds = math.exp(math.sqrt(2) * one.noise)
+            yield f"That typically moves the odds between two options by a factor of {odds:,.2f}."
+    yield f"Answers: {one.n_changed:,} of {one.n_items:,} differ from the baseline's"
+    if one.verdict == "same" and abs(math.log(one.scale)) > 0.2:
+        yield f"Its probabilities are the baseline's at a temperature of {1 / one.scale:.2f}."
+    if one.verdict == "changed" and math.isnan(one.scale) and not one.plan:
+        yield "It gave letters alone. If they were sampled at a temperature, that is noise too."
+
+
+def _remarks(found: Outcome | Identity) -> dict[str, Any]:
+    return {"obstacles": list(map(str, found.obstacles)), "notes": found.notes, "plan": found.plan}
 
 
 def _plain(record: Any) -> dict[str, Any]:
@@ -118,18 +159,23 @@ def _verdict(outcome: Outcome, rules: Rules) -> Iterator[str]:
     row = outcome.rows[0]
     if not row.n_items:
         yield "It shares no answered item with the baseline."
+    elif row.verdict == "incomplete":
+        yield "Something was left unjudged, so it cannot pass."
     elif row.verdict != "undecided":
         yield f"Any loss is shown to be {'under' if row.verdict == 'pass' else 'over'} the margin."
     elif row.n_needed < 1000 * row.n_items:
         needed = math.ceil(row.n_needed / (step := 10 ** (len(str(row.n_needed)) - 2))) * step
-        side = "pass" if row.difference > -rules.margin / 100 else "fail"
         yield (
-            f"{row.n_items:,} items are too few to tell. If the difference held, about "
-            f"{needed:,.0f} in all would {side} it."
+            f"{row.n_items:,} items are too few to tell. If the difference held, a fresh set of "
+            f"about {needed:,.0f} would decide half of the time."
         )
-    elif not math.isnan(row.n_needed):
-        yield "The difference lies at the margin, so more items may not decide it."
-    yield from (*outcome.obstacles, *outcome.notes)
+        yield (
+            "Do not add items and check again: each look raises the chance of a false pass. Only "
+            "a check that chooses its own questions allows for that."
+        )
+    else:
+        yield "The items do not show on which side of the margin the difference lies."
+    yield from (*map(str, outcome.obstacles), *outcome.notes)
     if worse := [row for row in outcome.rows[1:] if row.worse]:
         named = [f"{row.benchmark} ({_points(row.difference)})" for row in worse[:5]]
         more = f" and {len(worse) - 5:,} more" if len(worse) > 5 else ""
@@ -139,10 +185,13 @@ def _verdict(outcome: Outcome, rules: Rules) -> Iterator[str]:
 def _evidence(outcome: Outcome) -> Iterator[str]:
     if not (row := outcome.rows[0]).n_items:
         return
+    level = 90 if outcome.plan else 95
+    if outcome.plan:
+        yield f"It answered {row.n_items:,} chosen items, which give an estimate for all."
     for name, found in outcome.measures.items():
         yield (
             f"{_NAMES[name].capitalize()}: {found.baseline:.2%} to {found.candidate:.2%}, "
-            f"{_points(found.difference)}, 95% interval {_interval(found)}"
+            f"{_points(found.difference)}, {level}% interval {_interval(found)}"
         )
     lost = [flip for flip in outcome.flips if flip.candidate < flip.baseline]
     unparsed = sum(flip.candidate_answer == "unparsed" for flip in lost)

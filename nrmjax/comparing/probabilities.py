@@ -11,9 +11,19 @@ _OWN_ITEMS = 30  # …if it has the items to show one
 
 
 def exact(two: Responses) -> Bool[np.ndarray, " items"]:
-    """Items on which both runs gave probabilities, and not frequencies of sampled answers."""
+    """Items on which all runs gave probabilities, and not frequencies of sampled answers."""
     cells = two.has_probs if two.n_samples is None else two.has_probs & (two.n_samples == 0)
     return cells.all(0) & ~two.scored
+
+
+def leads(data: Responses) -> Float[np.ndarray, "llms items"]:
+    """The key's log-probability less the best distractor's; NaN unless the item is `exact`."""
+    if data.probs is None:
+        return np.full(data.choice.shape, np.nan)
+    is_key, probs = np.arange(data.probs.shape[2]) == data.key[:, None], data.probs.astype(float)
+    with np.errstate(divide="ignore"):
+        lead = np.log(probs[:, is_key]) - np.log(np.where(is_key, 0, probs).max(2))
+    return np.where(exact(data), lead, np.nan)
 
 
 def soft_credit(
@@ -29,14 +39,11 @@ def soft_credit(
     assert two.probs is not None
     items, soft = np.flatnonzero(exact(two)), credit.astype(float)
     _, benchmark, sizes = np.unique(two.benchmark[items], return_inverse=True, return_counts=True)
-    is_key = np.arange(two.probs.shape[2]) == two.key[items, None]
-    for run, probs in zip(soft, two.probs[:, items].astype(float), strict=True):
-        with np.errstate(divide="ignore"):
-            lead = np.log(probs[is_key]) - np.log(np.where(is_key, 0, probs).max(1))
-        scale = np.full(len(items), _typical(lead))
+    for run, probs, lead in zip(soft, two.probs[:, items], leads(two)[:, items], strict=True):
+        scale = np.full(len(items), typical_lead(lead))
         for b in np.flatnonzero(sizes >= _OWN_ITEMS):
             own = benchmark == b
-            scale[own] = np.minimum(scale[own], _OWN_SCALE * _typical(lead[own]))
+            scale[own] = np.minimum(scale[own], _OWN_SCALE * typical_lead(lead[own]))
         tied = (probs == probs.max(1, keepdims=True)).sum(1)
         run[items] = np.where(lead == 0, 1 / tied, (1 + np.tanh(lead / (2 * SOFTNESS * scale))) / 2)
     return soft
@@ -57,7 +64,7 @@ def divergence(two: Responses) -> Float[np.ndarray, " items"]:
     return found
 
 
-def _typical(lead: Float[np.ndarray, " items"]) -> float:
+def typical_lead(lead: Float[np.ndarray, " items"]) -> float:
     """The interquartile mean of the finite leads' sizes, kept above 0.
 
     Half-precision logits lie on a coarse grid. A median would jump along it from sample to sample,

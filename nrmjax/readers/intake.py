@@ -139,6 +139,9 @@ class Intake:
             raise InputError("A path is empty. Give a file or a folder.")
         elif (path := Path(given).expanduser()).is_dir():
             self._group(self._disk.walk(path))
+            folder = os.path.abspath(path)  # noqa: PTH100
+            if not any(Path(s.run.path).is_relative_to(folder) for s in reversed(self.sheets)):
+                self._account.gap("skipped", Run("", None, "", str(path), ""), "It has no answers.")
         elif path.is_file():
             self._outright(self._disk.file(path))
         elif path.exists():

@@ -1,4 +1,5 @@
 import dataclasses
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -75,12 +76,17 @@ def test_an_unparsed_answer_is_wrong_unless_omitted():
     with pytest.warns(NrmjaxWarning, match="100 unparsed"):
         row = nrmjax.check(data, "base", unparsed="omit").iloc[0]
     assert (row["verdict"], row["n_items"]) == ("pass", N - 100)
+    with pytest.warns(
+        NrmjaxWarning, match="400 unparsed|No pair of answers is parsed in 'algebra'"
+    ):
+        table = nrmjax.check(fleet(new=(slice(400), -2)), "base", unparsed="omit")
+    assert table["verdict"][0] == "incomplete"
 
 
 def test_an_unparsed_sample_is_wrong_too():
-    columns = {"choice": list("AA?A"), "key": "A", "n_options": 4}
+    columns = {"choice": list("AA?A"), "key": "A", "n_options": 4, "sample": [0, 1, 0, 1]}
     table = pd.DataFrame({"model": ["base", "base", "new", "new"], "item": 1, **columns})
-    with pytest.warns(NrmjaxWarning):
+    with warnings.catch_warnings(action="ignore"):
         data = nrmjax.read(table, quiet=True)
     assert nrmjax.check(data, "base")["difference"][0] == -0.5
     assert nrmjax.check(data, "base", unparsed="omit")["difference"][0] == 0
@@ -91,20 +97,20 @@ def test_a_candidate_that_lacks_items_does_not_pass():
     with pytest.warns(NrmjaxWarning, match="lacks .* of the baseline's 1,200 items"):
         table = nrmjax.check(data, "base")
         allowed = overall(nrmjax.check(data, "base", allow="missing"))
-    assert overall(table)["verdict"].tolist() == ["undecided"] * 3
+    assert overall(table)["verdict"].tolist() == ["incomplete"] * 3
     assert overall(table)["n_missing"].tolist() == [1, 400, N]
-    assert allowed["verdict"].tolist() == ["pass", "pass", "undecided"]
+    assert allowed["verdict"].tolist() == ["pass", "pass", "incomplete"]
     last = table[table["model"] == "task"].iloc[-1]
-    assert last[["benchmark", "n_items", "verdict"]].tolist() == ["algebra", 0, "undecided"]
+    assert last[["benchmark", "n_items", "verdict"]].tolist() == ["algebra", 0, "incomplete"]
     with pytest.warns(NrmjaxWarning, match="The baseline lacks 400"):
-        assert nrmjax.check(data.subset(llms=[0, 2]), "task")["verdict"][0] == "pass"
+        assert nrmjax.check(data.subset(llms=[0, 2]), "task")["verdict"][0] == "incomplete"
 
 
 @pytest.mark.parametrize(
     ("after", "said", "verdict"),
     [
-        ({"shots": 0}, "shots '0' where the baseline has '5', in 'biology'", "undecided"),
-        ({"shots": 5, "prompt": "b"}, "another prompt", "undecided"),
+        ({"shots": 0}, "shots '0' where the baseline has '5', in 'biology'", "incomplete"),
+        ({"shots": 5, "prompt": "b"}, "another prompt", "incomplete"),
         ({}, "Only one of the two runs records", "pass"),
     ],
 )
@@ -116,9 +122,22 @@ def test_another_protocol_is_noticed(after, said, verdict):
         assert nrmjax.check(data, "base", allow=["protocol"])["verdict"][0] == "pass"
 
 
-def test_a_baseline_with_nothing_to_lose_is_noticed():
-    with pytest.warns(NrmjaxWarning, match="nothing to lose"):
-        nrmjax.check(fleet(new=([], 0)).subset(items=slice(1, None, 2)), "base")
+def test_a_benchmark_with_nothing_to_lose_is_not_judged():
+    data = fleet(new=([], 0))
+    one_dead = (np.arange(N) >= 400) | (np.arange(N) % 2 == 1)
+    for items in (slice(1, None, 2), one_dead):
+        with pytest.warns(NrmjaxWarning, match="nothing to lose"):
+            assert nrmjax.check(data.subset(items=items), "base")["verdict"][0] == "incomplete"
+    with pytest.warns(NrmjaxWarning, match="scores 0.0% in 'algebra'"):
+        assert (
+            nrmjax.check(data.subset(items=one_dead), "base", allow="dead")["verdict"][0] == "pass"
+        )
+
+
+def test_an_item_that_failed_in_both_runs_is_not_judged():
+    data = fleet(new=([], 0)).subset(cells=np.tile(np.arange(N) > 0, (2, 1)))
+    with pytest.warns(NrmjaxWarning, match="Neither run has an answer to 1 "):
+        assert nrmjax.check(data, "base")["verdict"][0] == "incomplete"
 
 
 def test_a_baseline_by_path_or_as_responses_may_share_the_candidates_name(tmp_path):
@@ -132,7 +151,7 @@ def test_a_baseline_by_path_or_as_responses_may_share_the_candidates_name(tmp_pa
     pd.testing.assert_frame_equal(nrmjax.check(new, namesake), wanted)
 
 
-def test_soft_accuracy_is_shown_beside_accuracy_and_needs_fewer_items():
+def test_soft_accuracy_is_shown_beside_accuracy_and_is_more_precise():
     data = noisy(np.random.default_rng(0))
     hard, soft = (nrmjax.check(data, "llm-0", measure=m).iloc[0] for m in ("accuracy", "soft"))
     assert (hard["soft_low"], hard["low"]) == (soft["low"], soft["accuracy_low"])
@@ -140,11 +159,12 @@ def test_soft_accuracy_is_shown_beside_accuracy_and_needs_fewer_items():
     assert (soft["n_lost"], soft["kl"]) == (hard["n_lost"], hard["kl"])
 
 
-def test_soft_accuracy_passes_nothing_that_accuracy_fails():
+@pytest.mark.parametrize("step", [4, 120])
+def test_soft_accuracy_passes_nothing_that_accuracy_does_not(step):
     lead = np.tile([2.0, 2, 2, 1e-3], (2, 500))
-    lead[1, 3::4] *= -1
+    lead[1, 3::step] *= -1
     data = Responses.from_arrays(probs=special.expit(lead[..., None] * [1, -1]), key=[0] * 2000)
-    with pytest.warns(NrmjaxWarning, match="accuracy is past it"):
+    with pytest.warns(NrmjaxWarning, match="accuracy is not shown to be"):
         row = nrmjax.check(data, "llm-0", measure="soft").iloc[0]
     assert row["low"] > -0.01 and row["verdict"] == "undecided"
 
@@ -166,6 +186,10 @@ def test_bad_input():
         ({"baseline": data}, "a baseline is one LLM"),
         ({"data": data.subset(llms=[0])}, "no candidate"),
         ({"data": "runs/"}, "not str"),
+        ({"seed": -1}, "whole number"),
+        ({"ask": lambda items: ["A"]}, "one answer for each"),
+        ({"ask": lambda items: ["Z"] * len(items)}, "does not fit"),
+        ({"ask": print, "measure": "soft"}, "judges accuracy"),
         *(({"margin": margin}, "Give points") for margin in (-1, np.nan, 100, "1", True)),
         ({"measure": "kl"}, "measure must be"),
         ({"measure": "soft"}, "needs the options' probabilities"),

@@ -142,3 +142,13 @@ def test_another_filter_or_scorer_with_other_verdicts(tmp_path):
     for sample, value in zip(log["samples"], "CCCI", strict=True):
         sample["scores"]["judge"] = {"value": value}
     assert kinds(read(put(tmp_path / "b.json", log))) == [("other_filter", "b", "quiz")]
+
+
+def test_a_folder_without_answers_is_a_gap_and_a_temperature_is_recorded(tmp_path):
+    (tmp_path / "crashed").mkdir()
+    for model, decoding in (("cold", "temperature=0.0"), ("warm", "temperature=0.7")):
+        config = {"model": "hf", "model_args": f"pretrained={model}", "gen_kwargs": decoding}
+        lmeval(tmp_path / "runs", model, generated_rows(BANK, "BADC"), config=config)
+    data = read(tmp_path / "runs", tmp_path / "runs/cold", tmp_path / "crashed")
+    assert kinds(data) == [("skipped", None, None)] and "crashed" in data.gaps[0]["source"]
+    assert [run.get("sampled") for run in data.runs] == [None, True]

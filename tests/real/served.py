@@ -10,37 +10,31 @@ import time
 import urllib.request
 from pathlib import Path
 
-KINDS = {
-    "an animal": "dog cat horse tiger rabbit elephant monkey sheep wolf zebra",
-    "a fruit": "apple banana mango pear peach cherry lemon grape plum melon",
-    "a colour": "red blue green yellow purple pink brown black white grey",
-    "a country": "France Japan Peru Kenya Norway Egypt Italy Poland Cuba India",
-    "a metal": "iron copper zinc tin lead nickel steel aluminium brass bronze",
-    "a vehicle": "car bus truck train bicycle tram van tractor taxi scooter",
-    "a sport": "tennis football golf rugby hockey boxing skiing rowing judo baseball",
-    "a drink": "water tea coffee milk juice beer wine lemonade cider cocoa",
-}
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "{options}\n{question} It is option"
+NAMES = ["Ann", "Ben", "Carl", "Dora", "Eve", "Finn", "Gus", "Hana", "Ivo", "Jill"]
+WORDS = ["tea", "rice", "soup", "figs", "cake", "milk", "corn", "eggs", "fish", "nuts", "jam"]
 
 
 def questions(n):
-    """Each asks which of four words is of some kind."""
+    """Each tells which options one or two people chose, and asks for one person's."""
     rng, rows = random.Random(0), []
     for number in range(n):
-        kinds = rng.sample(sorted(KINDS), 4)
-        key = rng.randrange(4)
-        options = [rng.choice(KINDS[kind].split()) for kind in kinds]
-        row = {"id": number, "benchmark": "kinds", "question": f"Which is {kinds[key]}?"}
-        rows.append(row | {"options": options, "answer": "ABCD"[key]})
+        chosen = {name: rng.choice("ABCD") for name in rng.sample(NAMES, 1 + number % 2)}
+        story = " ".join(f"{name} chose option {letter}." for name, letter in chosen.items())
+        who = rng.choice(list(chosen))
+        row = {"id": number, "benchmark": "recall", "question": f"{story} What is {who}'s option?"}
+        rows.append(row | {"options": rng.sample(WORDS, 4), "answer": chosen[who]})
     return rows
 
 
-def write_gguf(name, path):
+def write_gguf(path):
     """The model in llama.cpp's format, unquantised: both back ends hold the same weights."""
     import gguf
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    tokenizer, config = AutoTokenizer.from_pretrained(name), model.config
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    tokenizer, config = AutoTokenizer.from_pretrained(MODEL), model.config
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)

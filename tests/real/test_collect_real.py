@@ -14,7 +14,7 @@ import pytest
 import nrmjax
 from nrmjax.cli.main import main
 from nrmjax.data.responses import load_archive
-from tests.real.served import serve, write_gguf
+from tests.real.served import MODEL, serve, write_gguf
 
 pytestmark = [
     pytest.mark.skipif(
@@ -23,7 +23,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:The letters hold only"),
 ]
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Question: {question}\n{options}\nAnswer:"
 CAPITALS = {
     "France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Kenya": "Nairobi", "Norway": "Oslo",
@@ -170,7 +169,7 @@ def test_hugging_face_datasets(rows, questions):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    write_gguf(MODEL, weights := tmp_path_factory.mktemp("llama") / "model.gguf")
+    write_gguf(weights := tmp_path_factory.mktemp("llama") / "model.gguf")
     with serve(weights) as url:
         yield url
     weights.unlink()

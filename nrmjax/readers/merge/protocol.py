@@ -1,6 +1,6 @@
 """How runs were made, and whether they are comparable."""
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -41,6 +41,9 @@ def describe(run: Run, benchmarks: Iterable[str]) -> list[dict[str, Any]]:
     known = {name: value for name, value in run.protocol.items() if value is not None}
     if identity := {group: dict(settings) for group, settings in run.identity.items()}:
         known["settings"] = identity
+    decoding = ChainMap(*run.identity.values(), *run.task_settings.values())
+    if decoding.get("temperature", "0") != "0" and decoding.get("do_sample") != "False":
+        known["sampled"] = True
     return [
         {"model": run.model, "benchmark": name, "tool": run.tool, **known, "source": run.source}
         for name in benchmarks
