@@ -3,8 +3,8 @@
 python -m benchmarks.ranking [relatives] [equal] [reversals] [other_questions] [paired]
                              [errors] [mixed] [prediction] [simulations]
 
-Every part uses the same settings on the five sets. NRMJAX_TETHERS=default leaves the untethered fit out,
-and NRMJAX_SETS=farel,mmlu-pro keeps those sets.
+Every part uses the same settings on the five sets. NRMJAX_TETHERS=default leaves the untethered fit
+out, and NRMJAX_SETS=farel,mmlu-pro keeps those sets.
 """
 
 import dataclasses

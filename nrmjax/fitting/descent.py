@@ -1,16 +1,19 @@
 """The one Optax loop: any optimiser on any objective, with many steps per call to the device."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
 
 from nrmjax.compute.compiling import compiler_options, stored
+from nrmjax.compute.devices import submit
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
 from nrmjax.fitting.estimate import ADVICE, Estimate
@@ -33,6 +36,15 @@ _SETTLING_ADAM = optax.chain(
     _ADAM,
     optax.contrib.reduce_on_plateau(0.5, 1, rtol=0, atol=1e-2, accumulation_size=_ROUND // 2),
 )
+
+
+class Sum(NamedTuple):
+    """An objective in parts, whose gradients are taken side by side on a CPU's cores."""
+
+    parts: list[Objective]
+
+    def __call__(self, parameters: Any) -> Float[Array, ""]:
+        return jnp.stack([part(parameters) for part in self.parts]).sum()
 
 
 class Descent(NamedTuple):
@@ -60,15 +72,18 @@ class Descent(NamedTuple):
         """The parameters, the steps and the loss: at the end and, to `settle`, every round."""
         work = _CPU_WORK if jax.default_backend() == "cpu" else _ACCELERATOR_WORK
         state, done = _first_state(self.optimizer, parameters), 0
+        steps = _side_by_side if isinstance(objective, Sum) else _compiled(_steps)
         while True:
             end = min(done + _ROUND, self.max_steps) if self.settle else self.max_steps
             while done < end:
                 count = np.array(min(max(1, work // self.entries), end - done), np.int32)
                 arguments = objective, self.optimizer, parameters, state, count
-                parameters, state = jax.block_until_ready(_compiled(_steps)(*arguments))
+                parameters, state = jax.block_until_ready(steps(*arguments))
                 done += int(count)
                 self.tick("Optimising", done, None if self.settle else self.max_steps)
-            yield parameters, done, _finite(_compiled(_value)(objective, parameters), done)
+            parts = objective.parts if isinstance(objective, Sum) else [objective]
+            loss = sum(jax.device_get([_compiled(_value)(part, parameters) for part in parts]))
+            yield parameters, done, _finite(loss, done)
             if done >= self.max_steps:
                 return
 
@@ -84,8 +99,8 @@ class Descent(NamedTuple):
         return reached, found._replace(advice=ADVICE["optimizer"])
 
 
-def _finite(value: Array, steps: int) -> float:
-    if not math.isfinite(loss := float(jax.device_get(value))):
+def _finite(value: Any, steps: int) -> float:
+    if not math.isfinite(loss := float(value)):
         raise InputError(
             f"The loss is {loss} after {steps} steps. Lower the optimizer's learning rate. A model "
             "of your own must have finite log-probabilities for any values of its parameters: keep "
@@ -108,7 +123,15 @@ def _value_and_grad(objective: Objective, parameters: Any) -> tuple[Array, Any]:
 
 
 def _step(objective: Objective, optimizer: Optimizer, parameters: Any, state: Any) -> Any:
-    value, gradient = _value_and_grad(objective, parameters)
+    return _update(
+        objective, optimizer, parameters, state, [_value_and_grad(objective, parameters)]
+    )
+
+
+def _update(
+    objective: Objective, optimizer: Optimizer, parameters: Any, state: Any, parts: list
+) -> Any:
+    value, gradient = functools.reduce(optax.tree.add, parts)
     gradient = stored(gradient)
     updates, state = optax.with_extra_args_support(optimizer).update(
         gradient, state, parameters, value=value, grad=gradient, value_fn=lambda x: objective(x)
@@ -119,6 +142,26 @@ def _step(objective: Objective, optimizer: Optimizer, parameters: Any, state: An
 def _steps(objective: Objective, optimizer: Optimizer, parameters: Any, state: Any, n: Any) -> Any:
     carry = parameters, state
     return jax.lax.fori_loop(0, n, lambda _, x: _step(objective, optimizer, *x), carry)
+
+
+def _side_by_side(objective: Sum, optimizer: Optimizer, parameters: Any, state: Any, n: Any) -> Any:
+    """As `_steps`, with a thread for each part. XLA would run their loops one after another."""
+    (of_part, update), (first, *rest) = _halves_of_a_step(optimizer), objective.parts
+
+    def gradient(part: Objective) -> Any:
+        return jax.block_until_ready(of_part(part, parameters))
+
+    for _ in range(n):
+        others = [submit(gradient, part) for part in rest]
+        parts = [gradient(first), *(other.result() for other in others)]
+        parameters, state = update(objective, parameters, state, parts)
+    return parameters, state
+
+
+@functools.lru_cache(maxsize=8)
+def _halves_of_a_step(optimizer: Optimizer) -> list[Callable]:
+    halves = _value_and_grad, lambda objective, *rest: _update(objective, optimizer, *rest)
+    return [jax.jit(x, compiler_options=compiler_options(long_run=True)) for x in halves]
 
 
 @eqx.filter_jit

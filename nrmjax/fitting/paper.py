@@ -7,24 +7,32 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nrmjax.compute.devices import device_float
+from nrmjax.compute.devices import device_float, n_workers
 from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.fitting.blocks.losses import Named, Tiling, nominal_loss
-from nrmjax.fitting.descent import Descent
+from nrmjax.fitting.descent import Descent, Sum
 from nrmjax.fitting.estimate import Estimate
 from nrmjax.model.equations import POSITIVE
 from nrmjax.model.fleet.tally import Tally
 from nrmjax.model.llm_nrm import Switches
 from nrmjax.model.observation import ObservationRule
 
+_PART_ENTRIES = 200_000  # a smaller part is done before a thread has woken for it
+
 
 class _Equation15(NamedTuple):
+    """On some items, with their share of the penalty on θ."""
+
     tiling: Tiling
+    share: Float[np.ndarray, ""]
 
     def __call__(self, raw: Named) -> Float[Array, ""]:
         logs = {name: jnp.log(jax.nn.softplus(raw[name])) for name in POSITIVE if name in raw}
-        return nominal_loss(raw | logs, self.tiling, 0.0) + 0.5 * (raw["theta"] ** 2).sum()
+        return (
+            nominal_loss(raw | logs, self.tiling, 0.0)
+            + 0.5 * self.share * (raw["theta"] ** 2).sum()
+        )
 
 
 def fit_paper(
@@ -33,7 +41,10 @@ def fit_paper(
     """Shifting an item's a or c, or an LLM's δ or ρ, changes no probability and no gradient, so
     the sums of Eqs. 3 and 14 need only be set to zero at the end."""
     start = {k: np.asarray(x, device_float()) for k, x in _start(data, rule, switches).items()}
-    raw, found = descent.run(_Equation15(Tiling.of(data, rule)), start)
+    n = int(np.clip(descent.entries // _PART_ENTRIES, 1, n_workers()))
+    order, share = np.argsort(data.n_options, kind="stable"), np.array(1 / n, device_float())
+    parts = [_Equation15(Tiling.of(data, rule, items=order[k::n]), share) for k in range(n)]
+    raw, found = descent.run(Sum(list(parts)) if n > 1 else parts[0], start)
     values = jax.device_get(raw)
     for name, x in values.items():
         if name in POSITIVE:

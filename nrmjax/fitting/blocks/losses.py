@@ -4,8 +4,9 @@ Each block gives its loss and its gradient together, so nothing is kept for a ba
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,30 +24,35 @@ Named = dict[str, Any]
 BlockLoss = Callable[[int, Block, Named, Named], tuple[Array, tuple[Named, Named]]]
 
 
-class Tiling(NamedTuple):
+class Tiling(eqx.Module):
     """Responses as stacks of blocks, one stack for each bucket of option counts.
 
     Attributes:
         widths: Each stack's number of options.
         stacks: The blocks.
         items: The item in each of their slots.
-        slot: Each item's place among all the slots.
+        slot: Each item's place among all the slots; past the last if it is left out.
     """
 
-    widths: tuple[int, ...]
+    widths: tuple[int, ...] = eqx.field(static=True)
     stacks: list[Block]
     items: list[Int32[Array, "blocks size"]]
     slot: Int32[Array, " items"]
 
     @classmethod
-    def of(cls, data: Responses, rule: ObservationRule, weight: Any = None) -> "Tiling":
-        chunks = Layout(data, rule, weight=weight, pieces=1).chunks
-        items = [np.resize(chunk.index, chunk.shape).astype(np.int32) for chunk in chunks]
-        slot, start = np.zeros(data.n_items, np.int32), 0
-        for chunk, filled in zip(chunks, items, strict=True):
-            slot[chunk.index], start = start + np.arange(len(chunk.index)), start + filled.size
-        widths, stacks = tuple(c.width for c in chunks), [c.blocks for c in chunks]
-        return cls(widths, stacks, *jax.device_put((items, slot)))
+    def of(
+        cls, data: Responses, rule: ObservationRule, weight: Any = None, items: Any = None
+    ) -> "Tiling":
+        chunks = Layout(data, rule, items, weight=weight, pieces=1).chunks
+        filled = [np.resize(chunk.index, chunk.shape).astype(np.int32) for chunk in chunks]
+        slot, start = np.full(data.n_items, sum(x.size for x in filled), np.int32), 0
+        for chunk, index in zip(chunks, filled, strict=True):
+            slot[chunk.index], start = start + np.arange(len(chunk.index)), start + index.size
+        return cls(
+            tuple(c.width for c in chunks),
+            [c.blocks for c in chunks],
+            *jax.device_put((filled, slot)),
+        )
 
 
 def summed(block_loss: BlockLoss, tiling: Tiling, llms: Named, items: Named) -> Float[Array, ""]:
@@ -73,8 +79,12 @@ def summed(block_loss: BlockLoss, tiling: Tiling, llms: Named, items: Named) -> 
                 for_items[name] = _resized(x, (index.size, *items[name].shape[1:]))
             return losses.sum(), for_llms, for_items
 
-        losses, for_llms, for_items = zip(*map(stack, *tiling[:3]), strict=True)
-        for_items = jax.tree.map(lambda *x: stored(jnp.concatenate(x))[tiling.slot], *for_items)
+        losses, for_llms, for_items = zip(
+            *map(stack, tiling.widths, tiling.stacks, tiling.items), strict=True
+        )
+        for_items = jax.tree.map(
+            lambda *x: stored(jnp.concatenate([*x, 0 * x[0][:1]]))[tiling.slot], *for_items
+        )
         return jnp.stack(losses).sum(), (jax.tree.map(lambda *x: sum(x), *for_llms), for_items)
 
     def jvp(point: tuple, direction: tuple) -> tuple[Array, Any]:

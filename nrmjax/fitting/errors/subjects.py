@@ -15,6 +15,7 @@ PerSubject = Float[np.ndarray, "llms subjects"]
 Sums = Float[np.ndarray, "4 llms subjects"]
 
 _USUAL_TAU, _USUAL_WEIGHT = 0.3, 50.0  # in logits; and the information that this guess counts as
+_MIXED = 2.0  # a block mixes subjects, and so hides about half of their variance
 _SLOPE = 0.5  # the variance, in τ², of how far a subject spreads the LLMs out
 
 
@@ -23,10 +24,10 @@ def covariance(
 ) -> Float[np.ndarray, "llms llms"]:
     """Blocks count for as much as LLMs differ more between them than between benchmarks."""
     total, counted = np.zeros((len(votes),) * 2, np.float32), 0.0
-    for sums in (named, blocks):
+    for sums, factor in ((named, 1.0), (blocks, _MIXED)):
         sums = sums[..., sums[1].any(0)]
         if sums.shape[2] > 1 and (excess := _variance(sums, votes) - counted) > 0:
-            total += _spread(sums[0], sums[1], ability, votes) * np.float32(excess)
+            total += _spread(sums[0], sums[1], ability, votes) * np.float32(factor * excess)
             counted += excess
     return total
 
