@@ -34,7 +34,11 @@ def rank_intervals(
     """
     z = _z_scores(theta, covariance)
     for_each, for_all = _critical_values(theta, covariance)
-    settled = (np.abs(z) > for_each[:, None]) & (z.max() > for_all) & np.logical_not(disputed)
+    settled = (
+        (np.abs(z) > for_each[:, None].astype(z.dtype))
+        & (z.max() > for_all)
+        & np.logical_not(disputed)
+    )
     return 1 + (settled & (z < 0)).sum(1), len(theta) - (settled & (z > 0)).sum(1)
 
 
@@ -77,6 +81,7 @@ def _errors(covariance: Pairs) -> Pairs:
 
 
 def _z_scores(theta: PerLLM, covariance: Pairs) -> Pairs:
+    theta = theta.astype(covariance.dtype)
     return (theta[:, None] - theta) / _errors(covariance)
 
 

@@ -238,7 +238,10 @@ class Fit:
     @functools.cached_property
     def standings(self) -> pd.DataFrame:
         data, theta, covariance = self.responses, self.theta, self.theta_covariance
-        marked = self.marks()
+        accuracy, count = (
+            self.marks().accuracy(),
+            self.observation_rule.observed(data.choice).sum(1),
+        )
         if covariance is None:
             error = np.full(data.n_llms, np.nan)
             low = high = pd.array(error, dtype="Int64")
@@ -251,10 +254,10 @@ class Fit:
             (ranks(theta), low, high),
             theta,
             error,
-            accuracy=marked.accuracy(),
+            accuracy=accuracy,
             expected_accuracy=self.expected_correct.sum(1) / data.n_items,
             sharpness=1.0 if sharpness is None else np.asarray(sharpness, float),
-            n_items=marked.counts.sum(1),
+            n_items=count,
             n_unparsed=(data.choice == UNPARSED).sum(1),
             flags=["; ".join(general + self.flags.get(name, [])) for name in data.models],
         )

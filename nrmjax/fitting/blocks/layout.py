@@ -108,7 +108,9 @@ class Layout:
         self.n_llms, self.n_items = data.n_llms, data.n_items
         self.width, self.mesh = int(data.n_options.max()), mesh
         self.chunks: list[Chunk] = []
-        self._weight = np.ones((data.n_llms, 1)) if weight is None else weight
+        self._weight = (np.ones((data.n_llms, 1)) if weight is None else weight).astype(
+            device_float()
+        )
         self.xp = jnp if traced((data, weight)) else np
         self._with_wrong = self.xp is jnp or rule.has_wrong(data)
         for b, bucket in enumerate(plan(data, None if pieces else rule.observed(data.choice))):
@@ -122,10 +124,10 @@ class Layout:
             if pieces:
                 capacity = -(-n_blocks // n_chunks)
             edges = np.arange(n_chunks + 1) * n_blocks // n_chunks * size
-            llms = np.arange(data.n_llms)[bucket.llms]
+            llms, weights = np.arange(data.n_llms)[bucket.llms], self._llm_weights(bucket, capacity)
             for start, stop in itertools.pairwise(edges):
                 part = bucket._replace(items=index[start:stop])
-                blocks = self._blocks(data, rule, part, (capacity, size))
+                blocks = self._blocks(data, rule, part, (capacity, size), weights)
                 count = np.int32(-(-part.items.size // size))
                 self.chunks.append(Chunk(blocks, count, part.items, bucket.width, llms, b))
 
@@ -146,7 +148,17 @@ class Layout:
     def _put(self, x: Any, item_axis: int | None) -> Any:
         return x if self.xp is jnp else put(np.ascontiguousarray(x), self.mesh, item_axis)
 
-    def _blocks(self, data: Responses, rule: ObservationRule, part: Bucket, shape: tuple) -> Block:
+    def _llm_weights(self, bucket: Bucket, n_blocks: int) -> Any:
+        """One array for all of a bucket's chunks; None if each answer has its own weight."""
+        if self._weight.shape[1] > 1:
+            return None
+        weight = self._weight[bucket.llms, 0]
+        weight = self.xp.pad(weight, (0, bucket.height - len(weight)))
+        return self._put(self.xp.tile(weight, (n_blocks, 1, 1)), None)
+
+    def _blocks(
+        self, data: Responses, rule: ObservationRule, part: Bucket, shape: tuple, shared: Any
+    ) -> Block:
         index, xp = part.items, self.xp
         spare = 0, shape[0] * shape[1] - len(index)
 
@@ -164,13 +176,7 @@ class Layout:
             return self._put(xp.pad(x[index], spare, constant_values=fill).reshape(shape), -1)
 
         cells = gather_cells(data, rule, index, part.width, with_wrong=self._with_wrong, xp=xp)
-        weight = self._weight.astype(device_float())
-        if weight.shape[1] > 1:
-            weight = stack(weight[:, index])
-        else:
-            weight = weight[part.llms, 0]
-            weight = xp.pad(weight, (0, part.height - len(weight)))
-            weight = self._put(xp.tile(weight, (shape[0], 1, 1)), None)
+        weight = stack(self._weight[:, index]) if shared is None else shared
         return Block(
             Cells(stack(cells.choice, -1), *map(stack, cells[1:])),
             per_item(data.key, 0),

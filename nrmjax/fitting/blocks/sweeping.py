@@ -30,18 +30,23 @@ def sweep(
         fleet, last = shared[chunk.bucket]
         return kernel(static, fleet, chunk.count, chunk.blocks, items, last)
 
-    def add(*trees: Any) -> Any:
-        return jax.tree.map(lambda *x: xp.stack(x).sum(0, dtype=float), *trees)
+    def add(first: Any, second: Any) -> Any:
+        return (
+            second
+            if first is None
+            else jax.tree.map(lambda x, y: x.astype(float) + y, first, second)
+        )
 
     def in_place(chunk: Chunk, sums: Any) -> Any:
         parts = (chunk.give_back(x, llms, xp) if isinstance(x, dict) else x for x in sums)
         return type(sums)(*parts)
 
-    sums, each = zip(*layout.map(run, items), strict=True)
-    buckets: dict[int, tuple[Chunk, list[Any]]] = {}
-    for chunk, part in zip(layout.chunks, sums if xp is jnp else fetch(sums), strict=True):
-        buckets.setdefault(chunk.bucket, (chunk, []))[1].append(part)
-    return add(*(in_place(chunk, add(*parts)) for chunk, parts in buckets.values())), list(each)
+    totals, each = {}, []
+    for chunk, (sums, own) in zip(layout.chunks, layout.map(run, items), strict=True):
+        totals[chunk.bucket] = add(totals.get(chunk.bucket), sums if xp is jnp else fetch(sums))
+        each.append(own)
+    chunks = {chunk.bucket: chunk for chunk in layout.chunks}
+    return functools.reduce(add, (in_place(chunks[b], x) for b, x in totals.items())), each
 
 
 def compile_ahead(

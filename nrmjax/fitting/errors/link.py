@@ -20,7 +20,7 @@ def describe_link(
     """None if all LLMs answered the same items. `summary` says the rest in plain sentences."""
     seen = counts(data.choice, measured.fleet.unparsed)
     count, active, answered = seen.sum(1), seen.any(1), seen.any(0)
-    if (common := int(seen[active].all(0).sum())) == answered.sum():
+    if (common := int((seen.sum(0) == active.sum()).sum())) == answered.sum():
         return None
     sizes = " to ".join(f"{n:,}" for n in np.unique([count[active].min(), count.max()]))
     about: dict[str, Any] = {"common_items": common}
@@ -32,7 +32,7 @@ def describe_link(
     if (side := _weakest_cut(measured, active)) is not None:
         rest = active & ~side
         shared = int((seen[side].any(0) & seen[rest].any(0)).sum())
-        contrast = side / side.sum() - rest / rest.sum()
+        contrast = (side / side.sum() - rest / rest.sum()).astype(covariance.dtype)
         margin = Z95 * float(np.sqrt(contrast @ covariance @ contrast))
         about |= {"weakest": data.models[side].tolist(), "shared_items": shared, "margin": margin}
         sentences.append(

@@ -15,7 +15,7 @@ PerSubject = Float[np.ndarray, "llms subjects"]
 Sums = Float[np.ndarray, "4 llms subjects"]
 
 _USUAL_TAU, _USUAL_WEIGHT = 0.3, 50.0  # in logits; and the information that this guess counts as
-_MIXED = 2.0  # a block mixes subjects, and so hides about half of their variance
+_MIXED = 1.5  # a block mixes subjects, and so hides about a third of their variance
 _SLOPE = 0.5  # the variance, in τ², of how far a subject spreads the LLMs out
 
 

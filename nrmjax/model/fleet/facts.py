@@ -124,6 +124,9 @@ def measure_fleet(
     marked = marks(data, rule.unparsed)
     blocks, tally = linking.Blocks.of(marked), Tally.of(data, marked)
     selection = linking.find_selection(marked, blocks)
+    rough = linking.rough_ability(marked) if linking.is_scattered(marked.counts) else None
+    item_variance = float(np.nanvar(marked.accuracy(0)))
+    del marked  # on a large fleet it is the largest array of the fit
     sheet = Sheet.of(data, rule.unparsed, kinship.weight, selection.regression)
     n_modes = MODES
     while True:
@@ -135,10 +138,9 @@ def measure_fleet(
     if not rasch.converged:
         warn("The Rasch fit to which θ is tethered did not converge, so θ may be off.")
     ability, information = (np.asarray(x, float) for x in (rasch.ability, rasch.information))
-    if linking.is_scattered(marked.counts):
+    if rough is not None:
         # All then took items of one kind, so single answers tell too. The errors stay as wide.
-        ability = linking.rough_ability(marked)
-        ability = _LOGITS * (ability - np.average(ability, weights=kinship.weight))
+        ability = _LOGITS * (rough - np.average(rough, weights=kinship.weight))
     fleet = Fleet(
         kinship=kinship,
         rasch=ability,
@@ -148,7 +150,7 @@ def measure_fleet(
         at_chance=tally.at_chance,
         regression=selection.regression,
         scale=1.0,
-        ease=linking.block_ease(marked, blocks, ability, kinship.weight, data.n_options),
+        ease=linking.block_ease(item_variance, blocks, ability, kinship.weight, data.n_options),
         unparsed=rule.unparsed,
         n_modes=n_modes,
     )

@@ -70,7 +70,7 @@ def _by_answerers(seen: Bool[np.ndarray, "llms items"]) -> Int[np.ndarray, " ite
 
 
 def block_ease(
-    marked: Marks,
+    item_variance: float,
     blocks: Blocks,
     ability: Float[np.ndarray, " llms"],
     votes: Float[np.ndarray, " llms"],
@@ -80,6 +80,7 @@ def block_ease(
 
     With one mean for all items, their prior would charge a hard block to the LLMs that took it.
     Blocks that differ by no more than chance, as under random gaps, get none.
+    `item_variance` is that of the items' accuracies.
     """
     if blocks.answers.shape[1] == 1:
         return None
@@ -90,7 +91,7 @@ def block_ease(
         KEY_LEAD * (logit(accuracy) + np.log(rivals)) - (votes * ability) @ blocks.answers / count
     )
     ease -= np.average(ease, weights=count)
-    noise = KEY_LEAD**2 * np.nanvar(marked.accuracy(0)) / (accuracy * (1 - accuracy)) ** 2 / size
+    noise = KEY_LEAD**2 * item_variance / (accuracy * (1 - accuracy)) ** 2 / size
     spread = max(np.average(ease**2 - noise, weights=size), 0)
     return (ease * spread / (spread + noise + 1e-12))[blocks.of_item] if spread else None
 
