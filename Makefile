@@ -4,13 +4,17 @@ JOBS ?= 2
 BIN := $(VENV)/bin
 SHAPED := nrmjax.model,nrmjax.fitting.blocks.derivatives,nrmjax.fitting.ranks
 
-.PHONY: demo test shapes floors lint package
+.PHONY: demo test quick shapes floors lint package
 
 demo: $(VENV)/.installed
 	$(BIN)/nrmjax demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(PYTEST_ARGS)
+
+# All but the tests that are marked slow.
+quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile -m "not slow" $(PYTEST_ARGS)
 
 # The numerical core again, with jaxtyping's shapes checked and no silent broadcasting.
 shapes: $(VENV)/.installed-dev

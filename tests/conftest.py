@@ -1,3 +1,4 @@
+import importlib
 import os
 import warnings
 from pathlib import Path
@@ -20,6 +21,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    # On its first import of the day ArviZ 0.x renames a file, which fails if two workers race.
+    if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            importlib.import_module("arviz")
 
 
 @pytest.fixture(scope="session")
