@@ -19,6 +19,8 @@ members that no page names, are private. For the commands, see `nrmjax COMMAND -
 """
 # Members that other modules of the package use.
 _INTERNAL = {
+    "rescaled",
+    "tabled_difficulty",
     "calibration",
     "choose",
     "traits",
@@ -57,8 +59,9 @@ def call(name: str, function: Any) -> str:
 
 def members(cls: type) -> list[str]:
     lines = []
+    private = inspect.getsource(cls).partition("# What follows serves the rest")[2]
     for name, value in vars(cls).items():
-        if name.startswith("_") or name in _INTERNAL:
+        if name.startswith("_") or name in _INTERNAL or f"def {name}(" in private:
             continue
         if not (inspect.isroutine(value) or isinstance(value, property)):
             continue

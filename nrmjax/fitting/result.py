@@ -191,6 +191,18 @@ class Fit:
         arrays |= {name: getattr(self, name) for name in _UNCERTAINTY}
         write_npz(path, arrays, halved="probs")
 
+    @property
+    def effective_size(self) -> float:
+        """The number of unrelated LLMs that the fleet counts as."""
+        return float(self.weights @ self.observation_rule.observed(self.responses.choice).any(1))
+
+    @functools.cached_property
+    def disputed(self) -> Bool[np.ndarray, "llms llms"]:
+        """Pairs about which θ and paired accuracy significantly disagree. Neither is ahead."""
+        if (covariance := self.theta_covariance) is None:
+            return np.zeros((self.responses.n_llms,) * 2, bool)
+        return disputed_pairs(self.theta, covariance, self.marks(), self.responses.clusters)
+
     # What follows serves the rest of the package, and is not public.
 
     @property
@@ -217,18 +229,6 @@ class Fit:
     @property
     def weights(self) -> Float[np.ndarray, " llms"]:
         return self.kinship.weight
-
-    @property
-    def effective_size(self) -> float:
-        """The number of unrelated LLMs that the fleet counts as."""
-        return float(self.weights @ self.observation_rule.observed(self.responses.choice).any(1))
-
-    @functools.cached_property
-    def disputed(self) -> Bool[np.ndarray, "llms llms"]:
-        """Pairs about which θ and paired accuracy significantly disagree. Neither is ahead."""
-        if (covariance := self.theta_covariance) is None:
-            return np.zeros((self.responses.n_llms,) * 2, bool)
-        return disputed_pairs(self.theta, covariance, self.marks(), self.responses.clusters)
 
     @functools.cached_property
     def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
