@@ -89,7 +89,7 @@ class Evidence:
     @functools.cached_property
     def strong(self) -> Float[np.ndarray, "items options"]:
         """A strong LLM's chance of each option."""
-        return softmax(self.curves.logits(self.data.key).astype(float), 1)
+        return softmax(self.curves.logits().astype(float), 1)
 
     def at(self, theta: Float[np.ndarray, " thetas"]) -> Float[np.ndarray, "thetas items options"]:
         return option_curves(self.curves.slopes, self.curves.intercepts, self.data.n_options, theta)

@@ -19,7 +19,6 @@ from nrmjax.model.equations import Traits
 _STRONGEST = 2.0  # in standard deviations of the fleet; further out, a few LLMs would decide
 _SLOPE_SD, _INTERCEPT_SD = 0.5, 2.0
 _PSEUDO_ANSWERS = 1.0
-_KEY_GAIN = 1.0  # in logits, for each standard deviation of a usual fleet
 _NODES = 9
 _TOLERANCE, _MAX_STEPS = 1e-2, 50
 
@@ -32,29 +31,22 @@ class BlindCurves(NamedTuple):
         intercepts: -inf in padding.
         strong: The ability at which options are compared: that of the best LLM.
         beyond: How far that is above the best LLM that answered each item.
-        usual_gain: How fast a usual key gains on its distractors.
     """
 
     slopes: Float[np.ndarray, "items options"]
     intercepts: Float[np.ndarray, "items options"]
     strong: float
     beyond: Float[np.ndarray, " items"]
-    usual_gain: float
 
-    def logits(self, key: Int[np.ndarray, " items"]) -> Float[np.ndarray, "items options"]:
-        """A strong LLM's. Past an item's best answerer, its key gains as is usual."""
-        logits, rows = (
-            self.slopes * (self.strong - self.beyond)[:, None] + self.intercepts,
-            np.arange(len(key)),
-        )
-        logits[rows, key] += self.beyond * self.usual_gain
-        return logits
+    def logits(self) -> Float[np.ndarray, "items options"]:
+        """Those of a strong LLM, or of the item's best answerer if that is weaker."""
+        return self.slopes * (self.strong - self.beyond)[:, None] + self.intercepts
 
     def rivals(
         self, key: Int[np.ndarray, " items"]
     ) -> tuple[Int[np.ndarray, " items"], Float[np.ndarray, " items"]]:
         """The distractor that a strong LLM likes best, and its log-odds against the key."""
-        logits, rows = self.logits(key), np.arange(len(key))
+        logits, rows = self.logits(), np.arange(len(key))
         stated = logits[rows, key]
         logits[rows, key] = -np.inf
         return logits.argmax(1), (logits.max(1) - stated).astype(float)
@@ -79,7 +71,7 @@ def blind_curves(
     strong = min(float(theta[weight > 0].max()), mean + _STRONGEST * sd)
     order = np.argsort(-theta)
     beyond = np.maximum(strong - theta[order[data.answered[order].argmax(0)]], 0)
-    return BlindCurves(slopes, curves[1] - mean * slopes, strong, beyond, _KEY_GAIN / sd)
+    return BlindCurves(slopes, curves[1] - mean * slopes, strong, beyond)
 
 
 def _interpolation(

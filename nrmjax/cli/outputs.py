@@ -116,6 +116,11 @@ def print_leaderboard(board: "pd.DataFrame") -> None:
         "accuracy": [console.number(row["accuracy"], ".1%") for row in rows],
         "items": [f"{row['n_items']:,}" for row in rows],
     }
+    if (
+        "expected_accuracy" in board
+        and (board["expected_accuracy"] - board["accuracy"]).abs().max() > 0.005
+    ):
+        columns["on all items"] = [f"~{row['expected_accuracy']:.0%}" for row in rows]
     if any(row.get("flags") for row in rows):
         columns["flags"] = [row["flags"] for row in rows]
     console.table(columns, left=("model", "flags"))

@@ -55,9 +55,9 @@ def test_refit_is_the_mode_that_scipy_finds(seed, width):
 def test_the_score_ignores_the_key_and_the_scale(choice_fit):
     data, theta = choice_fit[1].responses, choice_fit[1].theta
     rekeyed = dataclasses.replace(data, key=(data.key + 1) % 4)
-    logits = blind_curves(data, theta, np.ones(14)).logits(data.key)
+    logits = blind_curves(data, theta, np.ones(14)).logits()
     np.testing.assert_allclose(
-        blind_curves(rekeyed, 3 * theta + 5, np.ones(14)).logits(data.key), logits, atol=1e-3
+        blind_curves(rekeyed, 3 * theta + 5, np.ones(14)).logits(), logits, atol=1e-3
     )
 
 
@@ -157,8 +157,8 @@ def test_copies_that_share_a_vote_change_no_score(choice_fit):
     data, theta = choice_fit[1].responses, choice_fit[1].theta
     rows = np.r_[np.arange(14), [3] * 9]
     copies = nrmjax.Responses.from_arrays(choice=data.choice[rows], key=data.key)
-    alone = blind_curves(data, theta, np.ones(14)).logits(data.key)
-    shared = blind_curves(copies, theta[rows], np.where(rows == 3, 0.1, 1)).logits(data.key)
+    alone = blind_curves(data, theta, np.ones(14)).logits()
+    shared = blind_curves(copies, theta[rows], np.where(rows == 3, 0.1, 1)).logits()
     np.testing.assert_allclose(shared, alone, atol=1e-3)
 
 
