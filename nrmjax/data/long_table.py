@@ -1,6 +1,7 @@
 """`Responses` as the long table, one row per LLM and item. See docs/formats/long-table.md."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,13 @@ def _text(field: str, value: Any) -> str | None:
     if field == "source_id" and isinstance(value, str) and (value.isdecimal() or '"' in value):
         return f'"{value}"'
     return None if value is None else str(value)
+
+
+def source_id(text: str) -> int | str:
+    """The inverse of how `_text` writes one: a number stays a number, and in quotes it is text."""
+    if text.startswith('"') and text.endswith('"') and len(text) > 1:
+        return text[1:-1]
+    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
 
 
 def _dealt(entries: Sequence[Mapping[str, Any]], n_rows: int) -> np.ndarray:

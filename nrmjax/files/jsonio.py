@@ -45,8 +45,8 @@ def _texts(text: bytes) -> Iterator[tuple[int, bytes]]:
     """Each value's first line and its text: a line, or a document that may be one of several."""
     first = io.BytesIO(text).readline()
     if len(first) < len(text) and value(first.strip(_PADDING)) is not None:
-        lines = ((n, line.strip(_PADDING)) for n, line in enumerate(io.BytesIO(text), 1))
-        yield from (entry for entry in lines if entry[1])
+        lines = enumerate(io.BytesIO(text.removesuffix(b"\x1a")), 1)
+        yield from ((n, bare) for n, line in lines if (bare := line.lstrip(_PADDING)))
         return
     line, start = 1, 0
     for end in (*(found.end() for found in _NEXT_DOCUMENT.finditer(text)), len(text)):
@@ -69,10 +69,5 @@ def records(source: Source) -> Iterator[Any]:
     for n, (line, text) in enumerate(texts):
         source.place = line
         found = _parse(source, text, line) if n else first
-        if isinstance(found, list):
-            for k, element in enumerate(found, 1):
-                source.place = f"record {k:,}"
-                yield element
-        else:
-            yield found
+        yield from source.numbered("record", found) if isinstance(found, list) else (found,)
     source.place = None

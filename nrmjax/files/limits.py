@@ -8,8 +8,3 @@ MAX_UNPACKED_BYTES = 64_000_000_000
 MAX_RATIO = 500  # unpacked size over packed size, beyond the allowance
 ALLOWANCE_BYTES = 32_000_000
 MAX_TABLE_CELLS = 300_000_000
-
-
-def unpacked_limit(packed: int) -> int:
-    """The most that this many packed bytes may unpack to."""
-    return min(MAX_UNPACKED_BYTES, ALLOWANCE_BYTES + MAX_RATIO * packed)

@@ -10,7 +10,6 @@ from typing import Any
 from nrmjax.errors import InputError, some
 from nrmjax.files import jsonio, rows
 from nrmjax.files.fields import field_name
-from nrmjax.files.parquet import open_parquet
 from nrmjax.files.sources import Disk, Source
 from nrmjax.files.writing import PathLike, unguard
 
@@ -66,18 +65,15 @@ def tables(
     source: Source, known: rows.Known, otherwise: str | None = None
 ) -> list[tuple[str, list[rows.Row]]]:
     """The name and stripped rows of a file of delimited text, or of each sheet of a workbook."""
-    head = source.head(4)
-    if head == b"PK\x03\x04":
+    if (head := source.head(4)) == b"PK\x03\x04":
         try:
             found = [(f"{source.name} › {t}", [*lines]) for t, lines, _ in rows.worksheets(source)]
         except InputError:
             raise
         except (ValueError, KeyError, SyntaxError, TypeError):
             raise source.error("not a readable workbook. Save it as .xlsx or CSV.") from None
-    elif head == b"\xd0\xcf\x11\xe0":
-        raise source.error("an old or encrypted Office file. Save it as .xlsx or CSV.")
-    elif b"\0" in source.utf8():
-        raise source.error("this is not text. Save it as CSV in UTF-8.")
+    elif head == b"\xd0\xcf\x11\xe0" or b"\0" in source.utf8():
+        raise source.error("this is not text, or it is an old workbook. Save it as CSV or .xlsx.")
     else:
         found = [(source.name, list(rows.text_rows(source, known, otherwise)))]
     return [
@@ -111,7 +107,7 @@ def _of_file(source: Source, marks: Sequence[str]) -> list[Placed]:
         return len({field_name(cell) for cell in row if len(cell) < 80} & {*marks})
 
     if source.head(4) == b"PAR1":
-        with open_parquet(source) as file:
+        with source.parquet() as file:
             return list(_numbered(source.name, file.read().to_pylist()))
     if jsonio.is_json(source):
         return [(source.where(), row) for row in jsonio.records(source)]

@@ -145,6 +145,8 @@ def filled(row: Sequence[str]) -> int:
 
 def header_at(head: Sequence[Row], known: Known, enough: int) -> int:
     """The row that names most columns, if `enough`; else the first about as full as those below."""
+    if known(head[0][1]) >= max(enough, 3) and len(head[0][1]) >= len(head[-1][1]):
+        return 0
     names = [known(row) for _, row in head]
     if max(names) >= enough:
         return names.index(max(names))

@@ -10,23 +10,18 @@ import lzma
 import math
 import os
 import re
-import shutil
-import stat
 import struct
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 from nrmjax.errors import InputError
 from nrmjax.files import limits
 
-Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
-
 _ZSTD = 93
-_BUFFER = 1 << 16
+_PIECE = 1 << 16
 _HOUSEKEEPING = re.compile(
     r"__MACOSX|__pycache__|\.(git|github|hg|svn|dvc|venv|tox|idea|vscode|hypothesis|snapshots?"
     r"|ipynb_checkpoints|(\w+_)?cache|Trash.*)"
@@ -45,7 +40,7 @@ class Source:
 
     name: str
     path: PurePath
-    opener: Opener
+    opener: Callable[[], IO[bytes]]
     folder: Callable[[PurePath], dict[str, "Source"]]
     size: int
     identity: tuple[Any, ...]  # the same for one file, by whatever path it is reached
@@ -62,87 +57,83 @@ class Source:
     def error(self, message: str) -> InputError:
         return InputError(f"{self.where()}: {message}")
 
+    def numbered(self, unit: str, values: Iterable[Any]) -> Iterator[Any]:
+        """The values, with `place` kept at the number of each."""
+        for k, value in enumerate(values, 1):
+            self.place = f"{unit} {k:,}"
+            yield value
+
     def siblings(self) -> dict[str, "Source"]:
         return self.folder(self.path.parent)
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """The file's bytes, unpacked if they are gzipped."""
+    def _open(self) -> Iterator[IO[bytes]]:
         try:
             with self.opener() as stream:
-                if stream.peek(2)[:2] == b"\x1f\x8b":  # type: ignore[attr-defined]
-                    stream = _capped(gzip.GzipFile(fileobj=stream), self.size, self)
-                yield stream
+                packed = stream.read(2) == b"\x1f\x8b"
+                stream.seek(0)
+                yield gzip.GzipFile(fileobj=stream) if packed else stream  # type: ignore[misc]
         except (FileNotFoundError, PermissionError) as error:
             raise self.error(f"{error.strerror}. Check the path.") from None
         except _DAMAGE as error:
-            raise self.error(
-                f"the file is truncated or damaged ({error}). Copy it again."
-            ) from None
+            raise self.error(f"it is truncated or damaged ({error}). Copy it again.") from None
+
+    def head(self, size: int) -> bytes:
+        with self._open() as stream:
+            return stream.read(size)
+
+    def _whole(self) -> bytes:
+        pieces, total = [], 0
+        with self._open() as stream:
+            while not pieces or pieces[-1]:
+                self.check_size(max(total, self.size), limits.MAX_FILE_BYTES)
+                pieces.append(stream.read(self.size + _PIECE))
+                total += len(pieces[-1])
+        return b"".join(pieces[:-1])
 
     @contextlib.contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
-        """As `open`, for formats that are read out of order."""
-        with self.open() as stream:
-            if stream.seekable():
-                yield stream
-                return
-            with tempfile.TemporaryFile() as unpacked:
-                shutil.copyfileobj(stream, unpacked)
-                unpacked.seek(0)
-                yield unpacked
+        """The file's bytes, for formats that are read out of order."""
+        with self._open() as stream:
+            yield stream if isinstance(stream, io.BufferedReader) else io.BytesIO(self._whole())
 
-    def head(self, size: int) -> bytes:
-        with self.open() as stream:
-            return stream.read(size)
+    @contextlib.contextmanager
+    def parquet(self) -> Iterator[Any]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        with self.seekable() as stream:
+            try:
+                about = (file := pq.ParquetFile(stream)).metadata
+                groups = map(about.row_group, range(about.num_row_groups))
+                self.check_size(sum(group.total_byte_size for group in groups))
+                yield file
+            except pa.ArrowException as error:
+                raise OSError(error) from None  # which is reported as damage
+
+    def check_size(self, unpacked: int, most: int = limits.MAX_UNPACKED_BYTES) -> None:
+        if unpacked > (limit := limits.ALLOWANCE_BYTES + limits.MAX_RATIO * self.size):
+            raise self.error(
+                f"it unpacks to more than the limit of {limit:,} bytes for a file of its size. "
+                "If it really is a log, unpack it first."
+            )
+        if unpacked > most:
+            raise self.error(f"it is past the limit of {most:,} bytes. Split it.")
 
     def utf8(self) -> bytes:
         """The file's text, which is kept until `release`."""
         if self._text is None:
             from charset_normalizer import from_bytes
 
-            with self.open() as stream:
-                raw = stream.read() if self.size <= limits.MAX_FILE_BYTES else None
-            if raw is None or len(raw) > limits.MAX_FILE_BYTES:
-                raise self.error(
-                    f"it is past the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it."
-                )
             # The first encoding that decodes it all wins: code and formulas would look like noise.
-            found = from_bytes(raw, 1, 1, math.inf, _ENCODINGS, preemptive_behaviour=False).best()
-            if found is None:
+            ways = from_bytes(self._whole(), 1, 1, math.inf, _ENCODINGS, preemptive_behaviour=False)
+            if (found := ways.best()) is None:
                 raise self.error("a character is damaged, or this is not text. Save it as UTF-8.")
             self._text, self.encoding = str(found).encode(), found.encoding
         return self._text
 
     def release(self) -> None:
         self._text = self.document = None
-
-
-class _Capped(io.RawIOBase):
-    def __init__(self, stream: Any, packed: int, source: Source) -> None:
-        self._stream, self._packed, self._source, self._count = stream, packed, source, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = getattr(self._stream, "read1", self._stream.read)(len(buffer))
-        self._count += len(data)
-        check_unpacked(self._source, self._count, self._packed)
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def _capped(stream: Any, packed: int, source: Source) -> IO[bytes]:
-    return io.BufferedReader(_Capped(stream, packed, source), _BUFFER)
-
-
-def check_unpacked(source: Source, size: int, packed: int) -> None:
-    if size > (limit := limits.unpacked_limit(packed)):
-        raise source.error(
-            f"it unpacks to more than the limit of {limit:,} bytes for a file of its size. "
-            "If it really is a log, unpack it first."
-        )
 
 
 class Disk:
@@ -152,51 +143,35 @@ class Disk:
         self._folder = functools.lru_cache(4)(self._list)
 
     def file(self, path: Path) -> Source:
-        return self._source(path, _status(path))
-
-    def _source(self, path: Path, status: os.stat_result) -> Source:
-        absolute = os.path.abspath(path)  # noqa: PTH100
-        return Source(
-            str(path),
-            PurePath(absolute.removesuffix(".gz")),
-            lambda: path.open("rb", _BUFFER),
-            self._folder,
-            status.st_size,
-            (status.st_dev, status.st_ino or absolute),
-        )
+        try:
+            absolute, status = os.path.abspath(path), path.stat()  # noqa: PTH100
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+        identity, opener = (status.st_dev, status.st_ino or absolute), lambda: path.open("rb")
+        bare = PurePath(absolute.removesuffix(".gz"))
+        return Source(str(path), bare, opener, self._folder, status.st_size, identity)
 
     def _list(self, folder: PurePath) -> dict[str, Source]:
         try:
-            with os.scandir(folder) as entries:
-                files = [self._source(Path(e.path), e.stat()) for e in entries if e.is_file()]
+            files = [self.file(path) for path in sorted(Path(folder).iterdir()) if path.is_file()]
         except OSError:
             return {}
-        return {source.path.name: source for source in sorted(files, key=lambda s: s.name)}
+        return {source.path.name: source for source in files}
 
     def walk(self, root: Path) -> Iterator[Source]:
         """Every file below `root` that is not hidden, in order of name. Links are followed once."""
         seen: set[Path] = set()
         pending = [root]
         while pending:
-            status = _status(path := pending.pop())
-            if stat.S_ISREG(status.st_mode):
-                yield self._source(path, status)
-            elif stat.S_ISDIR(status.st_mode) and path.resolve() not in seen:
+            if (path := pending.pop()).is_file():
+                yield self.file(path)
+            elif path.is_dir() and path.resolve() not in seen:
                 seen.add(path.resolve())
                 try:
-                    with os.scandir(path) as entries:
-                        kinds = {e.name: e.is_dir() for e in entries if e.is_file() or e.is_dir()}
+                    inside = sorted(path.iterdir(), key=lambda entry: entry.name, reverse=True)
                 except OSError as error:
                     raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-                shown = (name for name in kinds if not is_hidden(name, folder=kinds[name]))
-                pending += [path / name for name in sorted(shown, reverse=True)]
-
-
-def _status(path: Path) -> os.stat_result:
-    try:
-        return path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+                pending += [e for e in inside if not is_hidden(e.name, folder=e.is_dir())]
 
 
 def is_hidden(name: str, *, folder: bool) -> bool:
@@ -208,18 +183,14 @@ def is_hidden(name: str, *, folder: bool) -> bool:
 def open_zip(source: Source) -> Iterator[dict[str, Source]]:
     """The members of a zip file, by name. Of two with one name, the last counts."""
     if source.depth >= limits.MAX_CONTAINERS:
-        raise source.error(
-            f"zip files are nested past the limit of {limits.MAX_CONTAINERS}. Unpack them first."
-        )
+        raise source.error(f"zips are nested past the limit of {limits.MAX_CONTAINERS}. Unpack it.")
     with source.seekable() as stream, zipfile.ZipFile(stream) as archive:
         entries = [info for info in archive.infolist() if not info.is_dir()]
-        check_unpacked(source, sum(info.file_size for info in entries), source.size)
+        source.check_size(sum(info.file_size for info in entries))
         folders: dict[PurePath, dict[str, Source]] = {}
         members: dict[str, Source] = {}
         for info in entries:
-            parts = [
-                part for part in info.filename.replace("\\", "/").split("/") if part.strip(".")
-            ]
+            parts = [part for part in re.split(r"[/\\]", info.filename) if part.strip(".")]
             last = len(parts) - 1
             if not parts or any(is_hidden(p, folder=k < last) for k, p in enumerate(parts)):
                 continue
@@ -237,28 +208,22 @@ def open_zip(source: Source) -> Iterator[dict[str, Source]]:
 
 
 def _member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
-    if info.flag_bits & 1:
-        raise source.error("the zip file is encrypted. Unpack it first.")
     try:
-        member = _zstd(source, archive, info) if info.compress_type == _ZSTD else archive.open(info)
-    except NotImplementedError as error:
-        raise source.error(f"{info.filename}: {error}. Unpack the zip file first.") from None
-    return _capped(member, source.size, source)
+        return _zstd(source, archive, info) if info.compress_type == _ZSTD else archive.open(info)
+    except RuntimeError:
+        raise source.error("it is encrypted, or packed in a rare way. Unpack it first.") from None
 
 
 def _zstd(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     """Inspect writes a member as several zstd frames. `zipfile` reads at most the first."""
     import zstandard
 
-    if info.file_size > (limit := limits.MAX_FILE_BYTES):
-        raise source.error(f"{info.filename} is past the limit of {limit:,} bytes. Unpack it.")
+    source.check_size(info.file_size, limits.MAX_FILE_BYTES)
     stored: Any = copy.copy(info)
     stored.compress_type, stored.file_size, stored.CRC = 0, info.compress_size, None
-    frames = zstandard.ZstdDecompressor().stream_reader(
-        archive.open(stored), read_across_frames=True
-    )
+    reader = zstandard.ZstdDecompressor().stream_reader
     try:
-        data = frames.read(info.file_size + 1)
+        data = reader(archive.open(stored), read_across_frames=True).read(info.file_size + 1)
     except zstandard.ZstdError as error:
         raise zipfile.BadZipFile(f"{info.filename}: {error}") from None
     if zlib.crc32(data) != info.CRC:

@@ -35,7 +35,7 @@ class Account:
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
         self._tallies: defaultdict[str, Counter[Run]] = defaultdict(Counter)
-        self._faults: defaultdict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
+        self._faults: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
     def note(self, text: str, *cases: str) -> None:
         self._notes[text].extend(cases)
@@ -46,8 +46,7 @@ class Account:
 
     def tally(self, text: str, name: str, example: str) -> None:
         """Count one answer towards a warning, which shows each file's first example."""
-        times, first = self._faults[text].get(name, (0, example))
-        self._faults[text][name] = (times + 1, first)
+        self._faults[text, name].append(example)
 
     def gap(self, kind: str, run: Run, detail: str) -> None:
         """Record for `Responses.gaps` that a run was not read whole."""
@@ -86,23 +85,29 @@ class Account:
             self._tallies[reason][run] += times
             run.left_out += times
 
+    def absorb(self, other: "Account") -> None:
+        """Take over what a trial recorded."""
+        for name in ("_notes", "_warnings", "_tallies"):
+            for text, cases in getattr(other, name).items():
+                getattr(self, name)[text] += cases
+        self._gaps += other._gaps
+        self.checked += other.checked
+
     def skipped(self) -> list[str]:
         """The lines that say what was not read."""
         lines = _lines(self._warnings) + self._remarks()
         return [line for line in lines if line.startswith(("Skipped", "Left out"))]
 
     def _remarks(self) -> list[str]:
-        lines, checked = _lines(self._notes), self.checked
+        lines = _lines(self._notes)
         for reason, runs in self._tallies.items():
             names = listing(list(dict.fromkeys(run.source for run in runs)), 3)
             lines.append(f"Left out {count(runs.total(), 'record')} ({reason}): {names}")
-        agreed = [f"{checked['agreed']:,} of {checked['answers']:,} answers"] * bool(
-            checked["answers"]
-        )
-        agreed += [count(checked["totals"], "stated total")] * bool(checked["totals"])
-        return lines + [f"Agrees with the logs' own scoring on {' and '.join(agreed)}"] * bool(
-            agreed
-        )
+        agreed, n, totals = (self.checked[name] for name in ("agreed", "answers", "totals"))
+        parts = {f"{agreed:,} of {n:,} answers": n, count(totals, "stated total"): totals}
+        if checked := " and ".join(filter(parts.get, parts)):
+            lines.append(f"Agrees with the logs' own scoring on {checked}")
+        return lines
 
     def deliver(self, data: Responses, *, quiet: bool) -> None:
         if not quiet:
@@ -111,8 +116,8 @@ class Account:
             text = "\n".join(_CONTROL.sub(lambda m: repr(m[0])[1:-1], line) for line in lines)
             encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
             print(text.encode(encoding, "replace").decode(encoding), file=sys.stderr, flush=True)
-        for text, files in self._faults.items():
-            self.warn(text, *(f"{n:,} in {name} (such as {e})" for name, (n, e) in files.items()))
+        for (text, name), examples in self._faults.items():
+            self.warn(text, f"{len(examples):,} in {name} (such as {examples[0]})")
         for line in _lines(self._warnings):
             warn(line)
 
@@ -128,10 +133,8 @@ def mean_mass(data: Responses) -> dict[str, float]:
     """Each LLM's mean probability on the option letters, where known, lowest first."""
     if data.letter_mass is None:
         return {}
-    known = zip(
-        data.models.tolist(), (row[~np.isnan(row)] for row in data.letter_mass), strict=True
-    )
-    means = {model: float(row.mean()) for model, row in known if row.size}
+    known = (row[~np.isnan(row)] for row in data.letter_mass)
+    means = {str(data.models[j]): float(row.mean()) for j, row in enumerate(known) if row.size}
     return dict(sorted(means.items(), key=lambda pair: pair[1]))
 
 

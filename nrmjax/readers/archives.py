@@ -1,7 +1,5 @@
 """`Responses` as sheets, so that archives merge with each other and with logs."""
 
-import numpy as np
-
 from nrmjax.data.long_table import TEXT_FIELDS
 from nrmjax.data.responses import CELL_ARRAYS, Responses
 from nrmjax.readers.context import Context
@@ -16,7 +14,7 @@ def sheets_of(data: Responses, name: str, path: str, context: Context) -> list[S
     labels = (data.benchmark, data.items, data.key, data.n_options, data.positional)
     columns = (*(values.tolist() for values in labels), *info.values(), data.scored.tolist())
     rows = zip(*columns, strict=True)
-    numbers = np.array([context.number(Item(*row)) for row in rows], np.int32)
+    numbers = context.numbers(map(Item._make, rows))
     if extra := sorted(data.item_info.keys() - set(TEXT_FIELDS)):
         context.account.note("Item information not carried into the merge", *extra)
     arrays = {n: a for n in ("choice", *CELL_ARRAYS) if (a := getattr(data, n)) is not None}

@@ -1,8 +1,9 @@
 """What the readers of one call share: the user's settings, the account and the items so far."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,8 @@ from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers import patterns
 from nrmjax.readers.account import Account
-from nrmjax.readers.columns import checked_roles
+from nrmjax.readers.keys import Keys
 from nrmjax.readers.record import Item, Run
-
-if TYPE_CHECKING:
-    from nrmjax.readers.tables.keys import Keys
 
 ALLOWED = {
     "reading": ("auto", "raw", "normalized", "choice"),
@@ -36,6 +34,26 @@ _PLACEHOLDERS = {
     "records": ("model", "benchmark", "item", "sample"),
     "path_pattern": ("model", "benchmark"),
 }
+ROLES = (
+    *("model", "item", "key", "choice", "correct", "benchmark", "question", "options", "n_options"),
+    *("p", "logprob", "option", "sample", "error", "category", "cluster", "revision", "shots"),
+    *("positional", "letter_mass", "bound", "n_samples", "hash", "source_task", "source_id"),
+    *("runs", "gaps"),
+)
+
+
+def checked_roles(given: Any) -> dict[str, str]:
+    """`columns` as text: several names are joined by commas, and none is the empty string."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"columns is {given!r}. Give a dict, such as {{'choice': 'guess'}}.")
+    roles: dict[str, list[str]] = {}
+    for role, name in sorted((given or {}).items(), key=str):
+        if (role := re.sub(r"\A(p|logprob)_[A-Z]\Z", r"\1", str(role))) not in ROLES:
+            raise InputError(f"There is no column role {role!r}. The roles are {some(ROLES, 18)}.")
+        names = name if isinstance(name, list | tuple) else [] if name is None else [name]
+        roles.setdefault(role, []).extend(map(str, names))
+        patterns.check(",".join(roles[role]), _PLACEHOLDERS["records"], "The column")
+    return {role: ",".join(names) for role, names in roles.items()}
 
 
 @dataclasses.dataclass
@@ -60,7 +78,7 @@ class Context:
     choices_from: int | None = None
     records: str | None = None
     path_pattern: str | None = None
-    keys: "Keys | None" = None
+    keys: Keys | None = None
     account: Account = dataclasses.field(default_factory=Account)
     items: dict[Item, int] = dataclasses.field(default_factory=dict)
     claimed: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
@@ -78,12 +96,17 @@ class Context:
                 raise InputError(f"{name} is {pattern!r}. Give text.")
             patterns.check(pattern or "", allowed, name)
         if self.path_pattern is not None and not patterns.placeholders(self.path_pattern):
-            raise InputError(
-                f"path_pattern {self.path_pattern!r} needs {{model}} or {{benchmark}}."
-            )
+            raise InputError("path_pattern has no placeholder. Add {model} or {benchmark}.")
 
-    def number(self, item: Item) -> int:
-        return self.items.setdefault(item, len(self.items))
+    def changed(self, settings: Mapping[str, Any]) -> "Context":
+        """The context under other settings. It shares the account and the items."""
+        changes = {name: value for name, value in settings.items() if name != "key_file"}
+        changes["columns"] = {**self.columns, **checked_roles(settings.get("columns"))}
+        return dataclasses.replace(self, **changes)
+
+    def scratch(self) -> "Context":
+        """A context for a trial, which leaves no trace in this one."""
+        return dataclasses.replace(self, account=Account(), items={})
 
     def numbers(self, items: Iterable[Item]) -> np.ndarray:
         known = self.items

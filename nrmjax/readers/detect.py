@@ -3,7 +3,6 @@
 from typing import Any
 
 from nrmjax.files import jsonio
-from nrmjax.files.parquet import open_parquet
 from nrmjax.files.sources import Source, open_zip
 from nrmjax.readers.formats import (
     chat,
@@ -20,19 +19,11 @@ from nrmjax.readers.formats import (
 )
 from nrmjax.readers.formats.grading import Format
 from nrmjax.readers.formats.lmeval import samples
-from nrmjax.readers.record import UNKNOWN, Run, Skip
+from nrmjax.readers.record import UNKNOWN, Skip
 
 _TOOLS = (samples, inspect_ai, helm, lighteval, lmms_eval, evalscope, opencompass, olmes)
 _FORMATS = [tool.FORMAT for tool in (*_TOOLS, every_eval_ever, mmlu_pro, chat)]
 _DATA = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".eval", ".parquet", ".xlsx", ".npz", ".zip")
-
-
-class Companion(Skip):
-    """A file that a log's reader opens for itself. It may sum up some `runs`."""
-
-    def __init__(self, reason: str, runs: list[Run]) -> None:
-        super().__init__(reason)
-        self.runs = runs
 
 
 def detect(source: Source) -> Format | str:
@@ -46,7 +37,7 @@ def detect(source: Source) -> Format | str:
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _zip(source)
     if head.startswith(b"PAR1"):
-        with open_parquet(source) as file:
+        with source.parquet() as file:
             return lighteval.FORMAT if lighteval.is_details(file.schema_arrow.names) else "parquet"
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise Skip("an old or encrypted Office file; save it as .xlsx or CSV")
@@ -87,5 +78,5 @@ def _json(source: Source, document: Any) -> Format | str:
     for entry in _FORMATS:
         if entry.accompanies(row):
             reason = f"{entry.tool}'s answers are read from {entry.files}"
-            raise Companion(reason, list(entry.promises(source, row)))
+            raise Skip(reason, runs=list(entry.promises(source, row)))
     return "json"

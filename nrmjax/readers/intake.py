@@ -1,7 +1,6 @@
 """From the user's sources to sheets: find the files, read each, and say what is passed over."""
 
 import contextlib
-import dataclasses
 import glob
 import os
 import re
@@ -11,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from nrmjax.data.responses import Responses, load_archive
-from nrmjax.errors import InputError
+from nrmjax.errors import InputError, some
 from nrmjax.files.sources import Disk, Source, is_hidden, open_zip
 from nrmjax.files.writing import ledger
-from nrmjax.readers.account import Account
 from nrmjax.readers.archives import sheets_of
 from nrmjax.readers.context import Context
-from nrmjax.readers.detect import Companion, detect
+from nrmjax.readers.detect import detect
 from nrmjax.readers.formats.grading import Format
 from nrmjax.readers.formats.metrics import rescale
 from nrmjax.readers.record import UNKNOWN, Run, Skip
@@ -27,7 +25,7 @@ from nrmjax.readers.tables import paths
 
 _MALFORMED = (
     *(KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError),
-    *(RuntimeError, SyntaxError, zipfile.BadZipFile),
+    *(RuntimeError, SyntaxError, zipfile.BadZipFile, re.error),
 )
 _PROSE = (".md", ".rst", ".html", ".py", ".sh", ".yaml", ".yml", ".toml", ".ipynb", ".log", ".tex")
 _MARKDOWN_TABLE = re.compile(rb"(?:[^|\n]*\n){0,8}[^\n]*\|[^\n]*\n[ |:]*-[ |:-]*\r?\n")
@@ -53,22 +51,20 @@ def _located(source: Source) -> Iterator[None]:
 
 def _tables() -> Any:
     """The table readers, imported on first use: Arrow is slow to load, and logs do without it."""
-    from nrmjax.readers.tables import layouts
+    from nrmjax.readers.tables import read
 
-    return layouts
+    return read
 
 
 def _glob(pattern: Path) -> list[Path]:
     """The matches, but for those that a wildcard finds and a walk of their folder would not."""
+
+    def is_shown(path: Path) -> bool:
+        parts = (part for part in path.parts if part not in pattern.parts)
+        return not any(is_hidden(p, folder=p != path.name or path.is_dir()) for p in parts)
+
     found = glob.glob(str(pattern), recursive=True, include_hidden=True)  # noqa: PTH207
-    return [
-        path
-        for path in map(Path, sorted(found))
-        if not any(
-            part not in pattern.parts and is_hidden(part, folder=part != path.name or path.is_dir())
-            for part in path.parts
-        )
-    ]
+    return list(filter(is_shown, map(Path, sorted(found))))
 
 
 def _is_frame(value: Any) -> bool:
@@ -84,6 +80,10 @@ def _is_prose(source: Source) -> bool:
 
 
 def _sheets(source: Source, kind: Format | str, context: Context) -> list[Sheet]:
+    if context.records and kind != "json":
+        context.account.warn("--records applies only to tables in JSON, and not to", source.name)
+    if context.choices_from is not None and kind not in _TABLES:
+        context.account.warn("--choices-from applies only to tables, and not to", source.name)
     with _located(source):
         if isinstance(kind, Format):
             sheets = list(kind.read(source, context))
@@ -93,7 +93,9 @@ def _sheets(source: Source, kind: Format | str, context: Context) -> list[Sheet]
             sheets = sheets_of(data, source.name, str(source.path), context)
         else:
             return _tables().read_file(source, kind, context)
-    return paths.of_log(sheets, source.name, context) if sheets else []
+    # A log or archive names its own benchmarks, so takes only its LLM's name from its path.
+    found = paths.names_in(str(source.path), source.path.stem, source.name, context)
+    return paths.named(sheets, found)
 
 
 class Intake:
@@ -103,26 +105,25 @@ class Intake:
         self.sheets: list[Sheet] = []
         self._context, self._account, self._disk = context, context.account, Disk()
         self._seen: set[tuple[Any, ...]] = set()
-        self._companions: list[tuple[str, Companion]] = []
+        self._companions: list[tuple[str, Skip]] = []
         self._passed_over: list[Run] = []
         self._in_memory = 0
-        self._settings = Settings(context, per_input)
-        self._settings.load_keys(key_file, self._keys)
+        self._settings = Settings(context, per_input, key_file, self._keys)
 
-    def _keys(self, given: Any, context: Context) -> Any:
+    def _keys(self, given: Any, context: Context, settings: Settings) -> Any:
         if _is_frame(given):
-            return _tables().keys_of_frame(given, context)
+            return _tables().read_keys(given, "frame", context)
         if not isinstance(given, str | os.PathLike):
             raise InputError(f"key_file is a {type(given).__name__}. Give a path or a DataFrame.")
         source = self._disk.file(Path(given).expanduser())
         self._seen.add(source.identity)
         ledger().protect(Path(given).expanduser())
-        context = self._settings.of(source.path, dataclasses.replace(context, records=None))
+        context = settings.of(source.path, context.changed({"records": None}))
         try:
             with _located(source):
                 if (kind := detect(source)) not in _TABLES:
                     raise Skip("not a table")
-                return _tables().keys_of_file(source, kind, context)
+                return _tables().read_keys(source, kind, context)
         except Skip as skip:
             raise source.error(f"{skip}. A key file has the columns item and key.") from None
 
@@ -152,7 +153,8 @@ class Intake:
             raise InputError(f"{given}: no such file or folder. Check the path.")
 
     def finish(self) -> list[Sheet]:
-        self._settings.check_used()
+        if unused := self._settings.unused:
+            raise InputError(f"--for: no input is at {some(unused)}. Check the path.")
         account, sheets = self._account, rescale(self.sheets, self._context)
         if not any(len(sheet.item) for sheet in sheets):
             for name, companion in self._companions:
@@ -160,7 +162,7 @@ class Intake:
             reasons = "".join(f"\n  {line}" for line in account.skipped())
             raise InputError(f"Found no multiple-choice responses. {_HELP}{reasons}")
         for _, companion in self._companions:
-            for run in companion.runs:
+            for run in companion.runs or ():
                 if not {(run.path, run.benchmark), (run.path, None)} & self._context.claimed:
                     account.skip_run(run, f"totals without their answers; {companion}")
         read = {sheet.run.model for sheet in sheets}
@@ -174,12 +176,11 @@ class Intake:
     def _add_object(self, given: Any, name: str) -> None:
         if self._context.path_pattern:
             raise InputError(f"{name} has no path. Give path_pattern for files, with per_input.")
-        self._settings.apply_to("frame" if _is_frame(given) else "archive", self._context)
-        if isinstance(given, Responses):
-            self._keep("Responses object", sheets_of(given, name, name, self._context))
-            return
         try:
-            self._keep("DataFrame", _tables().read_frame(given, name, self._context))
+            if isinstance(given, Responses):
+                self._keep("Responses object", sheets_of(given, name, name, self._context))
+            else:
+                self._keep("DataFrame", _tables().read_frame(given, name, self._context))
         except Skip as skip:
             raise InputError(f"{name}: {skip}. {_HELP}") from None
 
@@ -195,7 +196,9 @@ class Intake:
         try:
             with _located(source):
                 return detect(source)
-        except Companion as companion:
+        except Skip as companion:
+            if companion.runs is None:
+                raise
             if self._settings.of(source.path).records:
                 return "json"
             self._companions.append((source.name, companion))
@@ -213,39 +216,25 @@ class Intake:
 
     def _group(self, sources: Iterable[Source]) -> None:
         """The files of one folder, glob or zip file. Tables there yield to any tool's logs."""
-        with contextlib.ExitStack() as zips:
-            tables: list[tuple[Source, str]] = []
-            beside_logs = self._logs(sources, tables, zips)
-            for source, kind in tables:
-                with self._skipping(source):
-                    (self._pass_over if beside_logs else self._read)(source, kind)
-
-    def _logs(
-        self,
-        sources: Iterable[Source],
-        tables: list[tuple[Source, str]],
-        zips: contextlib.ExitStack,
-    ) -> bool:
-        """Read the logs, and say if there were any. The `zips` that hold `tables` stay open."""
-        found = False
+        tables, beside_logs = [], False
         for source in sources:
-            with self._skipping(source), contextlib.ExitStack() as opened:
+            with self._skipping(source):
                 if _is_prose(source):
                     raise Skip(UNKNOWN)
                 if isinstance(kind := self._kind(source), Format):
-                    found = True
+                    beside_logs = True
                     self._read(source, kind)
                 elif kind == "zip":
-                    members, before = opened.enter_context(open_zip(source)), len(tables)
-                    found |= self._logs(members.values(), tables, opened)
-                    if len(tables) > before:
-                        zips.push(opened.pop_all())
+                    with open_zip(source) as members:
+                        self._group(members.values())
                 elif kind:
                     tables.append((source, kind))
-        return found
+        for source, kind in tables:
+            with self._skipping(source):
+                (self._pass_over if beside_logs else self._read)(source, kind)
 
     def _pass_over(self, source: Source, kind: str) -> None:
-        trial = dataclasses.replace(self._settings.of(source.path), account=Account(), items={})
+        trial = self._settings.of(source.path).scratch()
         with contextlib.suppress(Skip, InputError):
             self._passed_over += [sheet.run for sheet in _sheets(source, kind, trial)]
         raise Skip(_BESIDE)
@@ -267,16 +256,8 @@ class Intake:
         if source.identity not in self._seen:
             self._seen.add(source.identity)
             context = self._settings.of(source.path)
-            self._settings.apply_to(kind if isinstance(kind, str) else "log", context)
-            name = (
-                "table"
-                if kind in _TABLES
-                else kind
-                if isinstance(kind, str)
-                else f"{kind.tool} file"
-            )
-            self._keep(name, _sheets(source, kind, context))
+            name = f"{kind.tool} file" if isinstance(kind, Format) else kind
+            self._keep("table" if kind in _TABLES else name, _sheets(source, kind, context))
             if source.encoding == "cp1252":
-                self._account.warn(
-                    "Not UTF-8, so read as Windows-1252; check the text", source.name
-                )
+                text = "Not UTF-8, so read as Windows-1252; check the text"
+                self._account.warn(text, source.name)

@@ -1,8 +1,11 @@
 """Patterns such as `{model}_answer` and `{model}/{benchmark}.csv`, for columns and for paths."""
 
+import fnmatch
 import functools
+import os
 import re
 from collections.abc import Collection
+from pathlib import PurePath
 
 from nrmjax.errors import InputError
 
@@ -11,6 +14,13 @@ _PIECE = re.compile(r"(\{\w*\}|\*\*/?|\*)")
 
 def placeholders(pattern: str) -> list[str]:
     return re.findall(r"\{(\w*)\}", pattern)
+
+
+def is_under(path: PurePath | str, place: str) -> bool:
+    """Whether a path lies in the file, folder or glob that the user names."""
+    whole = os.path.abspath(os.path.expanduser(place)).removesuffix(".gz")  # noqa: PTH100, PTH111
+    parts = map(str, (path, *PurePath(path).parents))
+    return any(part == whole or fnmatch.fnmatch(part, whole) for part in parts)
 
 
 def check(pattern: str, allowed: Collection[str], what: str) -> None:

@@ -1,9 +1,10 @@
 """`read`: any supported files, folders or tables in, `Responses` out."""
 
+import contextlib
 import dataclasses
-import os
-import zipfile
+import gc
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from nrmjax.data.responses import Responses, load_archive
@@ -12,6 +13,18 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.corrections.correct import apply, describe
 from nrmjax.readers.corrections.decisions import resolve
 from nrmjax.readers.merge import symptoms
+
+
+@contextlib.contextmanager
+def _in_bulk() -> Iterator[None]:
+    """Reading makes millions of objects and frees them file by file, which costs twice over."""
+    bytes(30_000_000)  # from now on, glibc keeps freed blocks of up to this size for the next file
+    before = gc.get_threshold()
+    gc.set_threshold(500_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def read(
@@ -85,21 +98,17 @@ def read(
     given = list(_flatten(sources))
     if not given:
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
-    plain = (
-        len(given) == 1
-        and choices_from is None
-        and not (rename or per_input or path_pattern or records)
-    )
-    data = _whole(given[0], context) if plain else None
-    if data is None:
+    plain = len(given) == 1 and not (rename or per_input or path_pattern or records)
+    if (data := _whole(given[0], context) if plain else None) is None:
         from nrmjax.readers.intake import Intake
         from nrmjax.readers.merge.assemble import assemble
 
         intake = Intake(context, key_file, per_input or {})
-        for source in given:
-            intake.add(source)
-        names = {_name(old): str(new) for old, new in (rename or {}).items()}
-        data = assemble(intake.finish(), context, rename=names, keep_shared=keep_shared)
+        names = {str(old): str(new) for old, new in (rename or {}).items()}
+        with _in_bulk():
+            for source in given:
+                intake.add(source)
+            data = assemble(intake.finish(), context, rename=names, keep_shared=keep_shared)
     if corrections is not None:
         decided = resolve(data, corrections)
         context.account.note(f"Corrections: {describe(data, decided)}")
@@ -111,10 +120,6 @@ def read(
         data = dataclasses.replace(data, item_info=info)
     context.account.deliver(data, quiet=quiet)
     return data
-
-
-def _name(value: Any) -> str:
-    return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
@@ -129,14 +134,9 @@ def _whole(source: Any, context: Context) -> Responses | None:
     """`Responses`, or their archive, pass straight through."""
     if isinstance(source, Responses):
         return source
-    if not isinstance(source, str | os.PathLike):
-        return None
-    try:
-        with zipfile.ZipFile(source) as archive:
-            names = archive.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return None
-    if not names or not all(name.endswith(".npy") for name in names):
+    if not (
+        isinstance(source, str | Path) and str(source)[-4:] == ".npz" and Path(source).is_file()
+    ):
         return None
     context.account.files["archive"] += 1
     symptoms.report(data := load_archive(source), [], context.account)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from nrmjax.data.checks import MISSING
 
+Fields = dict[str, Any]  # a record as a log holds it
+
 RIGHT = -4  # known to be right, option not recorded; the assembler turns it into the key
 NO_KEY = -1
 NO_BENCHMARK = "all"
@@ -13,18 +15,24 @@ PASSAGE = "passage "  # opens the name of a cluster that was inferred, not given
 UNKNOWN = "not a log or a table of responses"
 FAILED = "the request failed"
 
-# How a run obtained its answers.
-LETTER_SCORES = "letter log-likelihood"
-TEXT_SCORES = "option-text log-likelihood"
-GENERATED = "generated"
+
+class Scoring:
+    """How a run obtained its answers."""
+
+    LETTERS = "letter log-likelihood"
+    TEXT = "option-text log-likelihood"
+    GENERATED = "generated"
 
 
 class Skip(Exception):
-    """A file that is not read, and why. `loud` if it may hold answers."""
+    """A file that is not read, and why. It is `loud` if it may hold answers.
 
-    def __init__(self, reason: str, *, loud: bool = False) -> None:
+    A file that a log's reader opens for itself has `runs`: those that it sums up, if any.
+    """
+
+    def __init__(self, reason: str, *, loud: bool = False, runs: list["Run"] | None = None) -> None:
         super().__init__(reason)
-        self.loud = loud
+        self.loud, self.runs = loud, runs
 
 
 class Item(NamedTuple):

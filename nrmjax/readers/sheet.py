@@ -10,8 +10,6 @@ from nrmjax.data.responses import CELL_ARRAYS
 from nrmjax.readers.record import Run
 from nrmjax.replies.completions import SENTINEL
 
-UNREPORTED = -9999.0
-
 
 @dataclasses.dataclass(eq=False)
 class Answers:

@@ -7,15 +7,19 @@ from typing import Any
 
 from nrmjax.data.limits import MAX_OPTIONS
 from nrmjax.replies import labels
+from nrmjax.replies.answers import in_reply
 
 Top = list[tuple[str, float]]  # tokens, each with a probability or its log
 
+UNREPORTED = -9999.0
 SENTINEL = -9000.0  # servers write -9999 or the least float32 for "not among the top k"
 MOST_MASS = 1.02  # a list that holds more than this is an artefact
 _CUT = (
     *("length", "max_tokens", "model_length", "model_context_window_exceeded", "pause_turn"),
     *("content_filter", "refusal", "abort"),
 )
+# vLLM lists the token that ends the turn, which is no part of the reply.
+_END = re.compile(r"\s*(?:<[|｜][^<>]*[|｜]>|</s>|<eos>|<end_of_turn>|<turn\|>|\[EOS\]|)")
 _TOKEN = re.compile(r"\s*\(?([A-Za-z]|[0-9][0-9]?)[).]?\s*")
 
 
@@ -50,16 +54,11 @@ def tokens_of(logprobs: Any) -> list[tuple[str, Top]]:
         listed = ([{"token": t, "logprob": v} for t, v in (top or {}).items()] for top in tops)
         pairs = zip(logprobs.get("tokens") or [""] * len(tops), listed, strict=False)
         content = [{"token": token, "top_logprobs": top} for token, top in pairs]
-    return [
-        (
-            str(t.get("token", "")),
-            [
-                (str(e["token"]), _logprob(e))
-                for e in t.get("top_logprobs") or t.get("top_probs") or ()
-            ],
-        )
-        for t in content or ()
-    ]
+    found = []
+    for entry in content or ():
+        top = entry.get("top_logprobs") or entry.get("top_probs") or ()
+        found.append((str(entry.get("token", "")), [(str(e["token"]), _logprob(e)) for e in top]))
+    return found
 
 
 def spaced(piece: str) -> str:
@@ -103,3 +102,34 @@ def mean_bound(least: float, listed: float, mass: list[float | None]) -> float:
     That total is rounded, so it never pushes the bound to 0.
     """
     return min(least, max(1 - listed, 1e-6) / max(mass.count(None), 1))
+
+
+def option_scores(
+    logprobs: Any, choice: int, n_options: int, base: int | None
+) -> tuple[list[float], float]:
+    """The log-probability of each option, and the bound on those that are not listed.
+
+    There are no scores if the answer's token cannot be found, or if the values are artefacts
+    that cannot be probabilities.
+    """
+    nothing: tuple[list[float], float] = ([], math.nan)
+    tokens, at = tokens_of(logprobs), 0
+    while len(tokens) > 1 and _END.fullmatch(tokens[-1][0]):
+        tokens.pop()
+    if len(tokens) != 1:
+        reply = "".join(spaced(text) for text, _ in tokens)
+        found = in_reply(reply, numbers=base is not None)
+        if found is None or labels.position(found[0], n_options, base) != choice:
+            return nothing
+        offset = found[1]
+        while (offset := offset - len(tokens[at][0])) >= 0:
+            at += 1
+    listed = measured(tokens[at][1])
+    mass = option_mass(listed, n_options, base=base)
+    total = sum(prob for _, prob in listed)
+    if not any(mass) or total > MOST_MASS or (len(listed) == 1 and total == 1):
+        return nothing
+    if choice >= 0 and not mass[choice] and len(tokens) > 1:
+        return nothing  # the label is fused with other text in its token
+    bound = mean_bound(listed[-1][1], total, mass)
+    return [math.log(prob) if prob else UNREPORTED for prob in mass], bound

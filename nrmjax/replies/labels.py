@@ -14,16 +14,13 @@ LISTED = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]*(.*)$", re.M)
 LONGEST = 32
 
 
-@functools.lru_cache(4096)
-def _label(text: str) -> Label | None:
-    if (match := WRAPPED.fullmatch(unicodedata.normalize("NFKC", text).strip())) is None:
-        return None
-    return (False, int(match[1])) if match[1].isdigit() else (True, ord(match[1].upper()) - 65)
-
-
+@functools.lru_cache(1024)
 def label(text: str) -> Label | None:
     """Read "B", "(b)" or "b." as (True, 1), and a number as (False, number)."""
-    return _label(text) if len(text) < LONGEST else None
+    short = unicodedata.normalize("NFKC", text).strip() if len(text) < LONGEST else ""
+    if (match := WRAPPED.fullmatch(short)) is None:
+        return None
+    return (False, int(match[1])) if match[1].isdigit() else (True, ord(match[1].upper()) - 65)
 
 
 def letter(text: str) -> int | None:
@@ -31,22 +28,15 @@ def letter(text: str) -> int | None:
     return found[1] if found and found[0] else None
 
 
-@functools.lru_cache(256)
-def _are_labels(texts: tuple[str, ...]) -> bool:
-    found = [label(text) for text in texts]
-    return any(
-        found == [(is_letter, k + start) for k in range(len(texts))]
-        for is_letter, start in ((True, 0), (False, 1), (False, 0))
-        if is_letter or len(texts) <= 10
-    )
-
-
 def are_labels(texts: Sequence[str]) -> bool:
     """Whether these are A, B, C… or 1, 2, 3…, and so not the options' own text.
 
     More than ten numbers are taken for text: they are the answers of a counting task.
     """
-    return len(texts) > 1 and len(texts[0]) < 9 and _are_labels(tuple(texts))
+    if len(texts) < 2 or (first := label(texts[0])) not in ((True, 0), (False, 0), (False, 1)):
+        return False
+    counted = all(label(text) == (first[0], k) for k, text in enumerate(texts, first[1]))
+    return counted and (first[0] or len(texts) <= 10)
 
 
 def position(found: Label | None, n_options: int, base: int | None) -> int:
@@ -59,8 +49,7 @@ def position(found: Label | None, n_options: int, base: int | None) -> int:
 
 def split_options(text: str) -> tuple[str, tuple[str, ...]] | None:
     """The question and options of text that lists them on lines A, B, C…; the last such list."""
-    start, options = 0, []
-    found = None
+    start, options, found = 0, [], None
     for match in LISTED.finditer(text):
         index = ord(match[1]) - ord("A")
         if index == 0:

@@ -9,11 +9,10 @@ from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.grading import Format, grade
 from nrmjax.readers.formats.provenance import settings, time_of
-from nrmjax.readers.record import FAILED, GENERATED, NO_KEY, Item, Record, Run, Skip
+from nrmjax.readers.record import FAILED, NO_KEY, Item, Record, Run, Scoring, Skip
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.answers import in_reply
 from nrmjax.replies.completions import is_cut, text_of
-from nrmjax.replies.labels import Label
 
 _IDS = ("custom_id", "item", "item_id", "question_id", "id")
 _ECHOED = ("reasoning", "temperature", "top_p", "max_output_tokens")  # by the Responses API
@@ -57,32 +56,23 @@ def is_response(row: dict[str, Any]) -> bool:
     return ("custom_id" in row and batched) or _body(row) is not None
 
 
-def _bases(
-    source: Source, answers: list[tuple[Item, dict[str, Any]]], context: Context
-) -> dict[tuple[str, int], int | None]:
-    """Per benchmark and option count, what replies count from; None if they are letters."""
-    said: defaultdict[tuple[str, int], list[Label]] = defaultdict(list)
-    for item, body in answers:
-        found = (in_reply(text_of(reply)) for reply in body["choices"])
-        said[item.benchmark, item.n_options] += [label for label, _ in filter(None, found)]
-    numbers = {group: [n for letter, n in seen if not letter] for group, seen in said.items()}
-    groups = {group: seen for group, seen in numbers.items() if 2 * len(seen) > len(said[group])}
-    if not groups or context.count_from is not None:
-        return dict.fromkeys(groups, context.count_from)
-    shown = {0 for seen in groups.values() if 0 in seen}
-    shown |= {1 for (_, n), seen in groups.items() if n in seen}
-    if len(shown) != 1:
-        raise source.error(
-            "the replies are numbers, and could count from 0 or from 1. Give --count-from 0 or 1."
-        )
-    return dict.fromkeys(groups, shown.pop())
+def _base(source: Source, answers: list[tuple[Item, Any]], context: Context) -> int | None:
+    """What the replies that are numbers count from; None if most are letters."""
+    found = ((item, in_reply(text_of(r))) for item, body in answers for r in body["choices"])
+    said = [(item.n_options, *match[0]) for item, match in found if match]
+    if 2 * len(numbers := [(n, k) for n, letter, k in said if not letter]) <= len(said):
+        return None
+    shown = {int(k == n) for n, k in numbers if k in (0, n)}
+    if context.count_from is None and len(shown) != 1:
+        raise source.error("its numbers could count from 0 or from 1. Give --count-from 0 or 1.")
+    return shown.pop() if context.count_from is None else context.count_from
 
 
 def _describe(source: Source, body: dict[str, Any], benchmark: str | None) -> Run:
     model, echoed = body.get("model"), {name: body[name] for name in _ECHOED if name in body}
     run = Run(str(model or source.path.stem), benchmark, "API", source.name, str(source.path))
     run.guessed, run.time = not model, time_of(body.get("created"))
-    run.protocol = {"scoring": GENERATED}
+    run.protocol = {"scoring": Scoring.GENERATED}
     if echoed:
         run.identity = {"reasoning": settings({"reasoning": echoed.pop("reasoning", None)})}
         run.task_settings = {"sampling": settings(echoed)}
@@ -109,28 +99,23 @@ def read_responses(source: Source, context: Context) -> Iterator[Sheet]:
             )
         else:
             answers.append((item._replace(key=NO_KEY) if item.scored else item, body))
-    bases = _bases(source, answers, context)
-    runs: dict[str, tuple[Run, list[Record], set[str]]] = {}
-    for item, body in answers:
-        place = repr([item.benchmark, *map(body.get, ("model", *_ECHOED))])
-        if place not in runs:
-            runs[place] = _describe(source, body, item.benchmark), [], set()
-        run, records, providers = runs[place]
-        providers.update(map(str, filter(None, [body.get("provider")])))
-        for reply in body["choices"]:
-            if reply.get("error") or reply.get("finish_reason") in ("error", "abort"):
-                account.leave_out(run, FAILED)
-            else:
-                more = {"listed": reply.get("logprobs"), "cut": is_cut(reply)}
-                base = bases.get((item.benchmark, item.n_options))
-                records.append(Record(item, {}, None, text_of(reply), base=base, **more))
-    whole = _describe(source, answers[0][1] if answers else {}, None)
+    whole, groups = _describe(source, answers[0][1] if answers else {}, None), defaultdict(list)
     for reason, times in lost.items():
         account.leave_out(whole, reason, times)
-    for run, records, providers in runs.values():
-        if len(providers) > 1:
+    for item, body in answers:
+        groups[repr([item.benchmark, *map(body.get, ("model", *_ECHOED))])].append((item, body))
+    for own in groups.values():
+        run, base = _describe(source, own[0][1], own[0][0].benchmark), _base(source, own, context)
+        if len(providers := {str(body["provider"]) for _, body in own if body.get("provider")}) > 1:
             text = "Several providers, which may serve different weights, answered for one LLM"
             account.warn(text, f"{run.model} ({', '.join(sorted(providers))})")
+        records = [
+            Record(item, {}, None, text_of(r), listed=r.get("logprobs"), cut=is_cut(r), base=base)
+            for item, body in own
+            for r in body["choices"]
+            if not r.get("error") and r.get("finish_reason") not in ("error", "abort")
+        ]
+        account.leave_out(run, FAILED, sum(len(body["choices"]) for _, body in own) - len(records))
         yield from grade(run, records, context)
 
 

@@ -26,9 +26,7 @@ _FRAME = re.compile(r"\A(?:Question:|Q:|问题：)\s*|\s*(?:Options:|Choices:|�
 def _listed(value: Any) -> tuple[str, ...] | None:
     if type(value) is dict:
         value = value.get("text") or value.get("choices") or [value[k] for k in sorted(value)]
-    if type(value) is not list or len(value) < 2:
-        return None
-    return tuple(map(str, value))
+    return tuple(map(str, value)) if type(value) is list and len(value) > 1 else None
 
 
 def _option_reader(doc: Mapping[str, Any]) -> Callable[[Any], tuple[str, ...] | None]:
@@ -39,13 +37,10 @@ def _option_reader(doc: Mapping[str, Any]) -> Callable[[Any], tuple[str, ...] | 
     for name in (*OPTION_LISTS, "mc1_targets"):
         if name == "answers" and "label" not in doc:  # then they are all right answers
             continue
-        if (options := _listed(doc.get(name))) and not _bare_letters(options):
+        options = _listed(doc.get(name))
+        if options and not (are_labels(options) and letter(options[0]) == 0):
             return lambda row: _listed(row.get(name))
     return lambda row: None
-
-
-def _bare_letters(options: Sequence[str]) -> bool:
-    return are_labels(options) and not any(map(str.isdigit, options[0]))
 
 
 def without_options(text: str) -> Text:
@@ -94,10 +89,8 @@ def group_reader(doc: Any) -> Callable[[Any], tuple[str | None, str | None]]:
     def read(row: Any) -> tuple[str | None, str | None]:
         category, text = row.get(field), row.get(passage)
         shared = type(text) is str and len(text) >= _SHORTEST_PASSAGE
-        return (
-            category or None if type(category) is str else None,
-            PASSAGE + digest([plain(text)]) if shared else None,
-        )
+        cluster = PASSAGE + digest([plain(text)]) if shared else None
+        return category or None if type(category) is str else None, cluster
 
     return read
 
@@ -108,20 +101,28 @@ def asked(prompt: Any) -> str:
         return asked(prompt.get("content") or prompt.get("prompt") or prompt.get("text") or "")
     if isinstance(prompt, list):
         roles = [str(part.get("role")).lower() if isinstance(part, dict) else "" for part in prompt]
-        turns = [
-            part for part, role in zip(prompt, roles, strict=True) if role in ("user", "human")
-        ]
+        turns = [prompt[k] for k, role in enumerate(roles) if role in ("user", "human")]
         return asked(turns[-1]) if turns else "\n".join(filter(None, map(asked, prompt)))
     turns = _TURN.split(text := str(prompt or ""))
     return next((turn for turn in reversed(turns) if len(turn.split()) > 2), text).strip()
 
 
+def has_media(prompt: Any) -> bool:
+    """Text that leans on a picture does not identify its item."""
+    contents = (message.get("content") for message in prompt if isinstance(message, dict))
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return any(part.get("type") not in ("text", "reasoning") for part in parts)
+
+
+def field_of(row: Mapping[str, Any], *names: str) -> Any:
+    """The first of these fields that a row has. A list of one stands for its element."""
+    value = next((row[name] for name in names if name in row), None)
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 def key_of(target: Any, options: Sequence[str] | None) -> int:
     """The option that a target names, by its letter or its text. A list must hold just one."""
-    if isinstance(target, list):
-        if len(target) != 1:
-            return NO_KEY
-        target = target[0]
+    target = target[0] if isinstance(target, list) and len(target) == 1 else target
     index = letter(str(target))
     return max(by_text(str(target), options), NO_KEY) if index is None else index
 

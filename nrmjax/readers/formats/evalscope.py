@@ -7,10 +7,10 @@ from typing import Any
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import asked, item_of_prompt
-from nrmjax.readers.formats.grading import Format, grade, is_guess
+from nrmjax.readers.formats.documents import asked, has_media, item_of_prompt
+from nrmjax.readers.formats.grading import Format, grade, having, is_guess
 from nrmjax.readers.formats.provenance import seeds, settings, time_in
-from nrmjax.readers.record import FAILED, GENERATED, Metric, Record, Run
+from nrmjax.readers.record import FAILED, Metric, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.completions import is_cut
 
@@ -28,24 +28,18 @@ def _describe(source: Source) -> Run:
     folder, home = source.path.parent, source.path.parent.parent.parent
     run = Run(folder.name, task, "EvalScope", source.name, str(source.path))
     run.guessed, run.time = folder.parent.name != "reviews", time_in(home.name)
-    run.protocol = {"scoring": GENERATED}
-    files = [
-        file for name, file in source.folder(home / "configs").items() if name.endswith(".yaml")
-    ]
-    for file in files[-1:]:
+    run.protocol = {"scoring": Scoring.GENERATED}
+    files = source.folder(home / "configs").values()
+    for file in [file for file in files if file.path.suffix == ".yaml"][-1:]:
         found, section, entry = {}, "", ""
         for indent, name, value in _ENTRY.findall(file.utf8().decode()):
             section, entry = section if indent else name, name if len(indent) == 2 else entry
             if section in _SETTINGS and value.strip() not in ("null", "{}"):
                 found[name] = value.strip().strip("'\"")
-            elif name in ("seed", "limit") and not indent and value.strip() != "null":
+            elif name in ("seed", "limit") and not indent:
                 run.protocol[name] = jsonio.value(value)
-            elif (
-                name == "few_shot_num"
-                and f"{task}_".startswith(f"{entry}_")
-                and value.strip().isdecimal()
-            ):
-                run.protocol["shots"] = int(value)
+            elif name == "few_shot_num" and f"{task}_".startswith(f"{entry}_"):
+                run.protocol["shots"] = jsonio.value(value)
         run.identity = {"EvalScope's config": settings(found)}
         run.protocol["seed"] = seeds({"run_seed": run.protocol.get("seed")}, found)
     return run
@@ -55,12 +49,11 @@ def _outcomes(source: Source) -> dict[int, tuple[bool, bool]]:
     """Whether each request failed, and whether its reply was cut off. Only predictions say."""
     folder = source.path.parent
     file = source.folder(folder.parent.parent / "predictions" / folder.name).get(source.path.name)
-    outputs = (
-        ((row["index"], row["model_output"] or {}) for row in jsonio.records(file)) if file else ()
-    )
+    rows = jsonio.records(file) if file else ()
     return {
-        index: (bool(output.get("error")), any(map(is_cut, output.get("choices") or ())))
-        for index, output in outputs
+        row["index"]: (bool(output.get("error")), any(map(is_cut, output.get("choices") or ())))
+        for row in rows
+        if (output := row["model_output"])
     }
 
 
@@ -72,7 +65,7 @@ def read_reviews(source: Source, context: Context) -> Iterator[Sheet]:
             context.totals(file)
     # A resumed run may review a sample again.
     rows = {row["index"]: (source.place, row) for row in jsonio.records(source)}
-    run.size, records = len(outcomes) or None, []
+    run.size, records = len(outcomes.keys() | rows.keys()), []
     for index, (source.place, row) in sorted(rows.items()):
         sample, (failed, cut) = row["sample_score"], outcomes.get(index, (False, False))
         score = sample["score"]
@@ -83,7 +76,7 @@ def read_reviews(source: Source, context: Context) -> Iterator[Sheet]:
         name = index if sample.get("group_id") is None else sample["group_id"]  # of repeats
         text, about = _INSTRUCTION.sub("", asked(prompt)), sample.get("sample_metadata")
         item = item_of_prompt(task, name, text, row.get("target"), context.n_options, about)
-        if _has_media(prompt):  # text that leans on a picture does not identify its item
+        if has_media(prompt):
             item = item._replace(question=None)
         said, reply = score.get("extracted_prediction"), score.get("prediction")
         # Where it finds no "ANSWER:", EvalScope takes the reply's last capital letter.
@@ -100,20 +93,11 @@ def _promised(source: Source, report: dict[str, Any]) -> Iterator[Run]:
         yield Run(model, task, "EvalScope", source.name, str(source.path))
 
 
-def _has_media(prompt: Any) -> bool:
-    contents = (message.get("content") for message in prompt if isinstance(message, dict))
-    parts = (part for content in contents if isinstance(content, list) for part in content)
-    return any(part.get("type") in ("image", "audio", "video") for part in parts)
-
-
 FORMAT = Format(
     "EvalScope",
-    lambda row: {"index", "sample_score"} <= row.keys(),
+    having("index sample_score"),
     read_reviews,
-    lambda row: (
-        {"index", "model", "model_output", "messages"} <= row.keys()
-        or {"dataset_name", "model_name", "metrics"} <= row.keys()
-    ),
+    having("index model model_output messages", "dataset_name model_name metrics"),
     "reviews/",
     _promised,
 )

@@ -4,30 +4,22 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from nrmjax.data.checks import MISSING
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import item_of_prompt
-from nrmjax.readers.formats.grading import Format, choose_filter, grade
+from nrmjax.readers.formats.documents import field_of, item_of_prompt
+from nrmjax.readers.formats.grading import Format, choose_filter, grade, having
 from nrmjax.readers.formats.lmeval.keys import RULES, KeyEvidence, choose_rule
 from nrmjax.readers.formats.provenance import seeds, settings, time_of
-from nrmjax.readers.record import FAILED, NO_KEY, Metric, Record, Run
+from nrmjax.readers.record import FAILED, NO_KEY, Fields, Metric, Record, Run
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 from nrmjax.replies.answers import by_text, choice_of_text
 from nrmjax.replies.completions import is_cut
 
-Fields = dict[str, Any]
-
 _NOT_SETTINGS = ("execution_command", "prompt_template", "eval_plan", "sandbox")
-
-
-def _one(value: Any) -> Any:
-    """Early versions of the schema have a string where later ones have a list."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _names(result: Fields) -> tuple[str, str, str]:
@@ -62,11 +54,8 @@ def _declare(run: Run, results: list[Fields], times: int) -> None:
         run.size = size * times if size and times > 1 and size < run.size else size or run.size
         low, high, lower = map(metric.get, ("min_score", "max_score", "lower_is_better"))
         bounded = all(isinstance(x, int | float) and math.isfinite(x) for x in (low, high))
-        run.metrics[_names(result)[2]] = Metric(
-            score.get("score"),
-            None if lower is None else not lower,
-            (low, high) if bounded else None,
-        )
+        higher, bounds = None if lower is None else not lower, (low, high) if bounded else None
+        run.metrics[_names(result)[2]] = Metric(score.get("score"), higher, bounds)
 
 
 def _answers(rows: list[Fields], results: list[Fields]) -> dict[str, list[Fields]]:
@@ -93,7 +82,7 @@ def _said(row: Fields, way: str) -> tuple[str | None, str | None, bool]:
     """What the tool extracted, the reply, and whether the log holds only a judge's word."""
     final = [entry for entry in row["answer_attribution"] if entry.get("is_terminal", True)]
     turns = [m.get("content") for m in row.get("messages") or () if m.get("role") == "assistant"]
-    reply = _one((row.get("output") or {}).get("raw", turns[-1:]))
+    reply = field_of({"turn": turns[-1:]} | (row.get("output") or {}), "raw", "turn")
     reply = reply if isinstance(reply, str) else None
     if final:
         return str(final[-1]["extracted_value"]).replace("[invalid]", ""), reply, False
@@ -110,7 +99,7 @@ def _records(run: Run, way: str, rows: list[Fields], context: Context) -> Iterat
         choices, said = row["input"]["choices"], _said(row, way)[0]
         choice = max(choice_of_text(said or "", len(choices), choices), MISSING)
         stated = next(iter(row["metrics"].values())) if choice >= 0 else None
-        return KeyEvidence(_one(row["input"]["reference"]), choices, choice, stated)
+        return KeyEvidence(field_of(row["input"], "reference"), choices, choice, stated)
 
     # A reference is whatever the converted tool had: a letter, an index or an option's text.
     listed = (weigh(row) for row in rows if len(set(row["input"].get("choices") or ())) > 1)
@@ -120,7 +109,7 @@ def _records(run: Run, way: str, rows: list[Fields], context: Context) -> Iterat
             context.account.leave_out(run, FAILED)
             continue
         given, about = row["input"], row.get("metadata") or {}
-        choices, target = given.get("choices"), _one(given["reference"])
+        choices, target = given.get("choices"), field_of(given, "reference")
         lettered = bool(choices) and labels.are_labels(choices)
         # With labels for choices, the options' text is in the prompt.
         prompt = (given["raw"], "A" if lettered else target, context.n_options, about)
@@ -172,9 +161,9 @@ def _promised(source: Source, summary: Fields) -> Iterator[Run]:
 
 FORMAT = Format(
     "Every Eval Ever",
-    lambda row: {"model_id", "input", "answer_attribution", "evaluation"} <= row.keys(),
+    having("model_id input answer_attribution evaluation"),
     read_samples,
-    lambda row: {"model_info", "evaluation_results"} <= row.keys(),
+    having("model_info evaluation_results"),
     "*_samples.jsonl",
     _promised,
 )

@@ -14,10 +14,10 @@ from nrmjax.errors import InputError, some
 from nrmjax.files.sources import Source
 from nrmjax.readers import verdicts
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats import logprobs, metrics
-from nrmjax.readers.record import RIGHT, TEXT_SCORES, Item, Metric, Record, Run, as_scored
+from nrmjax.readers.formats import metrics
+from nrmjax.readers.record import RIGHT, Item, Metric, Record, Run, Scoring, as_scored
 from nrmjax.readers.sheet import Answers, Sheet, from_scores, is_sentinel
-from nrmjax.replies import labels
+from nrmjax.replies import completions, labels
 from nrmjax.replies.answers import by_text, choice_of_text, is_unfinished
 
 _FAR_BETTER = 0.25  # another filter's accuracy above that of the one followed
@@ -42,6 +42,11 @@ class Format(NamedTuple):
     promises: Callable[[Source, dict[str, Any]], Iterable[Run]] = lambda source, row: ()
 
 
+def having(*fields: str) -> Callable[[dict[str, Any]], bool]:
+    """A test of a record: it has all the fields of any one of these lists."""
+    return lambda row: any(row.keys() >= {*names.split()} for names in fields)
+
+
 def is_guess(extracted: Any, reply: str, item: Item) -> bool:
     """Whether a tool took a letter that the reply names neither alone nor by its option's text."""
     if (k := labels.letter(str(extracted))) is None or labels.label(reply):
@@ -60,9 +65,7 @@ def choose_filter(
     if len(found) < 2:
         return default
     if wanted and wanted not in found:
-        raise InputError(
-            f"{run.source}: no filter is named {wanted!r}. It has {some(sorted(found))}."
-        )
+        raise InputError(f"{run.source}: no filter is named {wanted!r}. It has {some(found, 9)}.")
     chosen = wanted or default
     others = sorted(found.keys() - {chosen})
     context.account.note(f"Used filter {chosen!r}, not {some(others)} (see --filter)", run.source)
@@ -84,7 +87,8 @@ def grade(run: Run, records: Iterable[Record], context: Context) -> Iterator[She
         item = record.item
         keyed = 0 <= item.key < item.n_options <= MAX_OPTIONS and item.n_options > 1
         (chosen if keyed else others).append(record)
-    if (held := len(chosen) + len(others) + run.left_out) < _size(run):
+    held = len(chosen) + len(others) + run.left_out
+    if isinstance(run.size, int) and held < run.size:
         account.note("Fewer answers than the run's totals cover", f"{run.source} ({held:,})")
         account.gap("truncated", run, f"It holds {held:,} of the run's {run.size:,} answers.")
     if not held - run.left_out:
@@ -103,10 +107,6 @@ def grade(run: Run, records: Iterable[Record], context: Context) -> Iterator[She
         account.skip_run(run, "its keys are letters, but it lists no options; give --n-options")
     else:
         account.skip_run(run, "not multiple choice with one key; --tasks all reads its scores")
-
-
-def _size(run: Run) -> int:
-    return run.size if isinstance(run.size, int) else 0
 
 
 def _read(run: Run, record: Record, context: Context) -> tuple[int, bool]:
@@ -135,9 +135,7 @@ def _read(run: Run, record: Record, context: Context) -> tuple[int, bool]:
     # An exact match fails on "B." or "(b)".
     exact = (LETTERS[item.key], *(item.options or ())[item.key : item.key + 1])
     loose = choice == item.key and said not in exact and 1 not in record.metrics.values()
-    loose = loose and bool(
-        record.metrics and (labels.label(said) or by_text(said, item.options) >= 0)
-    )
+    loose = bool(loose and record.metrics and (labels.label(said) or by_text(said, exact) >= 0))
     if choice >= 0 and (choice != theirs or loose) and not record.judged:
         context.account.tally(_MISSED, run.source, f"item {item.id}: {(reply or said)[-30:]!r}")
     return choice, choice != theirs or loose or record.guessed or (cut and choice == UNPARSED)
@@ -152,7 +150,7 @@ def _choices(run: Run, records: Sequence[Record], names: list[str], context: Con
             choice[row], excused[row] = _read(run, record, context)
             if record.listed:
                 found = (int(choice[row]), record.item.n_options, record.base)
-                scores[row], bound[row] = logprobs.option_scores(record.listed, *found)
+                scores[row], bound[row] = completions.option_scores(record.listed, *found)
         elif len(record.scores) != record.item.n_options:
             raise InputError(
                 f"{run.source}: item {record.item.id!r} has {len(record.scores)} scores for "
@@ -183,12 +181,12 @@ def _choices(run: Run, records: Sequence[Record], names: list[str], context: Con
     if (overruled := judged & ((right != stated) | unread)).any():
         verdicts.follow(answers, overruled, stated)
         context.account.note("A judge's or scorer's verdicts stand for some answers", run.source)
-    checked = np.where(excused | overruled, np.nan, stated)
-    verdicts.check_verdicts(run, answers, key, checked, lambda k: records[k].item.id, context)
+    sheet = Sheet(run, context.numbers(record.item for record in records), answers)
+    verdicts.check_verdicts(sheet, key, np.where(excused | overruled, np.nan, stated), context)
     values = np.where(np.isnan(stated) & ~excused, right, stated)
     name = name or next((name for name in run.metrics if metrics.ACCURACY.search(name)), "")
     verdicts.check_total(run, values, run.metrics.get(name, Metric()).total, context)
-    return Sheet(run, context.numbers(record.item for record in records), answers)
+    return sheet
 
 
 def _vectors(
@@ -204,7 +202,7 @@ def _vectors(
         context.account.warn(text, f"{broken.sum():,} in {run.source}")
     if is_sentinel(padded).any():
         context.account.note("Options outside the top k, or at a sentinel, are unreported")
-    with_mass = run.tool != "MMLU" and run.protocol.get("scoring") != TEXT_SCORES
+    with_mass = run.tool != "MMLU" and run.protocol.get("scoring") != Scoring.TEXT
     answers = from_scores(padded, choice, bound, with_mass=with_mass)
     answers.choice[answers.choice == MISSING] = UNPARSED
     return answers, np.isnan(padded.sum(1))

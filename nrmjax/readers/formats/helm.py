@@ -3,31 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from nrmjax.data.checks import UNPARSED
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.grading import Format, grade
+from nrmjax.readers.formats.grading import Format, grade, having
 from nrmjax.readers.formats.provenance import measured, settings
-from nrmjax.readers.record import (
-    FAILED,
-    GENERATED,
-    NO_KEY,
-    TEXT_SCORES,
-    Item,
-    Metric,
-    Record,
-    Run,
-    Skip,
-)
+from nrmjax.readers.record import FAILED, NO_KEY, Fields, Item, Metric, Record, Run, Scoring, Skip
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 from nrmjax.replies.answers import choice_of_text, in_reply
 from nrmjax.replies.completions import is_cut
-
-Fields = dict[str, Any]
 
 # A run does not say which of its many statistics is the headline. The first that it has is taken:
 # those that only some scenarios compute, and then those that all do.
@@ -39,7 +26,7 @@ _HEADLINES = (
     *("wildbench_score_rescaled", "f1_score", "quasi_exact_match", "exact_match"),
 )
 _TRANSLATION = re.compile(r"wmt|translat|covost|flores")  # which has the statistics of open answers
-_COMPANIONS = ({"instance_id", "stats"}, {"scenario_spec"}, {"input", "references"})
+_DECODING = ("temperature", "max_tokens")
 _NOT_THE_BENCHMARK = ("model=", "model_deployment=", "method=", "max_train_instances=")
 
 
@@ -51,26 +38,18 @@ def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]
     scenario, _, arguments = name.partition(":")
     kept = [part for part in arguments.split(",") if not part.startswith(_NOT_THE_BENCHMARK)]
     in_name = dict(re.findall(r"[:,](model|method)=([^,]+)", name))
-    benchmark = f"{scenario}:{','.join(kept)}".rstrip(":")
     method = adapter.get("method") or in_name.get("method", "multiple_choice_joint")
-    run = Run(
-        str(adapter.get("model") or in_name.get("model") or source.path.parent.name),
-        re.sub(r",(?:model|method)=[^,]*", "", benchmark),
-        "HELM",
-        source.name,
-        str(source.path),
-        guessed=not (adapter.get("model") or "model" in in_name),
-        identity=measured(deployment=adapter.get("model_deployment")),
-        task_settings={
-            "adapter": settings({n: adapter.get(n) for n in ("temperature", "max_tokens")})
-        },
-        protocol={
-            "shots": adapter.get("max_train_instances"),
-            "scoring": TEXT_SCORES if "separate" in method else GENERATED,
-            "cot": "chain_of_thought" in method,
-            "limit": adapter.get("max_eval_instances"),
-        },
-    )
+    model, task = adapter.get("model") or in_name.get("model"), ",".join(kept)
+    task = re.sub(r",(?:model|method)=[^,]*", "", f"{scenario}:{task}".rstrip(":"))
+    run = Run(str(model or source.path.parent.name), task, "HELM", source.name, str(source.path))
+    run.guessed, run.identity = not model, measured(deployment=adapter.get("model_deployment"))
+    run.task_settings["adapter"] = settings({n: adapter.get(n) for n in _DECODING})
+    run.protocol = {
+        "shots": adapter.get("max_train_instances"),
+        "scoring": Scoring.TEXT if "separate" in method else Scoring.GENERATED,
+        "cot": "chain_of_thought" in method,
+        "limit": adapter.get("max_eval_instances"),
+    }
     names = ("bleu_4",) * bool(_TRANSLATION.search(scenario)) + _HEADLINES
     if method.startswith("multiple_choice"):
         names = ("chain_of_thought_correctness" if run.protocol["cot"] else "exact_match",)
@@ -81,17 +60,10 @@ def _describe(source: Source, given: Fields | None = None) -> tuple[Run, Fields]
 def _item(run: Run, instance: Fields) -> Item:
     references = instance["references"]
     keys = [k for k, reference in enumerate(references) if "correct" in reference["tags"]]
-    return Item(
-        str(run.benchmark),
-        str(instance["id"]),
-        keys[0] if len(keys) == 1 else NO_KEY,
-        len(references),
-        run.protocol["scoring"] == GENERATED,
-        str(instance["input"]["text"]) or None,
-        tuple(str(reference["output"]["text"]) for reference in references),
-        run.benchmark,
-        str(instance["id"]),
-    )
+    options = tuple(str(reference["output"]["text"]) for reference in references)
+    task, name, key = str(run.benchmark), str(instance["id"]), keys[0] if len(keys) == 1 else NO_KEY
+    text = (str(instance["input"]["text"]) or None, options, task, name)
+    return Item(task, name, key, len(options), run.protocol["scoring"] == Scoring.GENERATED, *text)
 
 
 def _wanted(run: Run, stats: Fields, context: Context) -> Fields:
@@ -105,9 +77,7 @@ def _stats(source: Source, run: Run, context: Context) -> defaultdict[tuple[str,
     for entry in jsonio.records(file) if file else ():
         plain = (stat for stat in entry["stats"] if not stat["name"].get("perturbation"))
         if not entry.get("perturbation"):
-            stats = _wanted(
-                run, {stat["name"]["name"]: stat.get("mean") for stat in plain}, context
-            )
+            stats = _wanted(run, {s["name"]["name"]: s.get("mean") for s in plain}, context)
             found[entry["instance_id"], entry.get("train_trial_index", 0)] |= stats
     return found
 
@@ -118,10 +88,7 @@ def _extract(pattern: str, reply: str) -> str:
     Any other could take for ever to match, so the usual reading of a reply stands in for it.
     """
     if not re.search(r"[*+?{\\]", pattern) and pattern.count("(") < 3:
-        try:
-            match = re.search(pattern, reply)
-        except re.error as error:
-            raise ValueError(f"output_mapping_pattern: {error}") from None
+        match = re.search(pattern, reply)
         return "" if match is None else match[1 if match.groups() else 0]
     found = in_reply(reply, numbers=False)
     return reply[found[1]] if found else reply
@@ -131,10 +98,9 @@ def _joint(state: Fields, item: Item, adapter: Fields) -> int:
     reply = state["result"]["completions"][0]["text"].strip()
     if pattern := adapter.get("output_mapping_pattern"):
         reply = _extract(pattern, reply)
-    names = list(state.get("output_mapping") or ())
-    if reply in names and state["output_mapping"][reply] in (item.options or ()):
-        options, text = item.options or (), state["output_mapping"][reply]
-        index = names.index(reply)
+    mapping, options = state.get("output_mapping") or {}, item.options or ()
+    if (text := mapping.get(reply)) in options:
+        index = list(mapping).index(reply)
         return index if options[index : index + 1] == (text,) else options.index(text)
     reasoned = "chain_of_thought" in adapter["method"]
     return choice_of_text(reply, item.n_options) if reasoned else UNPARSED
@@ -154,8 +120,7 @@ def _from_state(source: Source, run: Run, adapter: Fields, context: Context) -> 
     stats, calibrated = _stats(source, run, context), "calibrated" in adapter["method"]
     separate: defaultdict[tuple[Item, int], dict[tuple[int, bool], tuple[float, int]]]
     separate = defaultdict(dict)
-    for number, state in enumerate(jsonio.load(source)["request_states"], 1):
-        source.place = f"request {number:,}"
+    for state in source.numbered("request", jsonio.load(source)["request_states"]):
         if state["instance"].get("perturbation"):
             context.account.note("Perturbed copies of items are left out", source.name)
             continue
@@ -225,9 +190,9 @@ def read_run(source: Source, context: Context) -> Iterator[Sheet]:
 
 FORMAT = Format(
     "HELM",
-    lambda row: "request_states" in row or {"instance_id", "predicted_text"} <= row.keys(),
+    having("request_states", "instance_id predicted_text"),
     read_run,
-    lambda row: any(fields <= row.keys() for fields in _COMPANIONS),
+    having("instance_id stats", "scenario_spec", "input references"),
     "scenario_state.json",
     lambda source, row: [_describe(source)[0]] if "scenario_spec" in row else [],
 )

@@ -9,11 +9,12 @@ from typing import Any
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source, open_zip
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import group_reader, key_of, without_options
+from nrmjax.readers.formats import provenance
+from nrmjax.readers.formats.documents import asked, group_reader, has_media, key_of, without_options
 from nrmjax.readers.formats.grading import Format, choose_filter, grade
 from nrmjax.readers.formats.metrics import number
 from nrmjax.readers.formats.provenance import fingerprint, measured, seeds, settings, time_in
-from nrmjax.readers.record import FAILED, GENERATED, NO_KEY, Item, Metric, Record, Run
+from nrmjax.readers.record import FAILED, NO_KEY, Item, Metric, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies.completions import is_cut, text_of
 
@@ -28,13 +29,8 @@ _SET_BY_TASKS = (
 
 
 def read_json(source: Source, context: Context) -> Iterator[Sheet]:
-    def samples() -> Iterator[Any]:
-        for k, sample in enumerate(header.get("samples") or (), 1):
-            source.place = f"sample {k:,}"
-            yield sample
-
     header = jsonio.load(source)
-    return _sheets(source, header, samples(), context)
+    return _sheets(source, header, source.numbered("sample", header.get("samples") or ()), context)
 
 
 def read_eval(source: Source, context: Context) -> Iterator[Sheet]:
@@ -75,59 +71,34 @@ def _describe(source: Source, header: dict[str, Any]) -> Run:
     spec = header["eval"]
     arguments, model_args = spec.get("task_args") or {}, spec.get("model_args") or {}
     config = {**(spec.get("model_generate_config") or {}), **(header["plan"].get("config") or {})}
-    model = str(spec["model"])
-    if model_args.get("revision") not in (None, "main"):
-        model += f"@{model_args['revision']}"
+    model = provenance.versioned(spec["model"], model_args.get("revision"))
     shots = (arguments.get(name) for name in ("fewshot", "few_shot", "n_shot", "shots"))
     steps, dataset = _steps(header), spec.get("dataset") or {}
-    return Run(
-        model,
-        str(spec["task"]),
-        "Inspect",
-        source.name,
-        str(source.path),
-        identity={
-            "Inspect's model": settings(
-                model_args | {"base_url": spec.get("model_base_url")}, "revision"
-            ),
-            "Inspect's config": settings(config, *_SET_BY_TASKS),
-        },
-        task_settings={
-            "config": settings({name: config.get(name) for name in _SET_BY_TASKS}),
-            **measured(solver=spec.get("solver")),
-        },
-        protocol={
-            "shots": next((n for n in shots if type(n) is int), None),
-            "task_version": spec.get("task_version"),
-            "scoring": GENERATED,
-            "cot": any(step.get("cot") for step in steps) or bool(arguments.get("cot")),
-            "prompt": fingerprint(
-                config.get("system_message"), *(s.get("template") for s in steps)
-            ),
-            "seed": seeds(config, model_args),
-            "limit": (spec.get("config") or {}).get("limit"),
-            "n_planned": len(dataset.get("sample_ids") or ()) or None,
-            "n_task": dataset.get("samples"),
-        },
-        time=time_in(str(spec.get("created"))),
-    )
+    run = Run(model, str(spec["task"]), "Inspect", source.name, str(source.path))
+    served = model_args | {"base_url": spec.get("model_base_url")}
+    run.identity["Inspect's model"] = settings(served, "revision")
+    run.identity["Inspect's config"] = settings(config, *_SET_BY_TASKS)
+    run.task_settings["config"] = settings({name: config.get(name) for name in _SET_BY_TASKS})
+    run.task_settings |= measured(solver=spec.get("solver"))
+    run.time = time_in(str(spec.get("created")))
+    run.protocol = {
+        "shots": next((n for n in shots if type(n) is int), None),
+        "task_version": spec.get("task_version"),
+        "scoring": Scoring.GENERATED,
+        "cot": any(step.get("cot") for step in steps) or bool(arguments.get("cot")),
+        "prompt": fingerprint(config.get("system_message"), *(s.get("template") for s in steps)),
+        "seed": seeds(config, model_args),
+        "limit": (spec.get("config") or {}).get("limit"),
+        "n_planned": len(dataset.get("sample_ids") or ()) or None,
+        "n_task": dataset.get("samples"),
+    }
+    return run
 
 
 def _text(value: Any, attachments: dict[str, str]) -> str:
     """Plain text from a string, a list of content blocks, or the last user message."""
-    if isinstance(value, str):
-        if value.startswith("attachment://"):
-            return attachments.get(value.removeprefix("attachment://"), value)
-        return value
-    asked = [part for part in value if part.get("role") == "user"]
-    if asked:
-        return _text(asked[-1]["content"], attachments)
-    return "\n".join(_text(part["text"], attachments) for part in value if "text" in part)
-
-
-def _has_media(value: Any) -> bool:
-    blocks = (m["content"] for m in value if isinstance(m, dict) and isinstance(m["content"], list))
-    return any(part.get("type") != "text" for content in blocks for part in content)
+    text = value if isinstance(value, str) else asked(value)
+    return re.sub(r"attachment://(\w+)", lambda found: attachments.get(found[1], found[0]), text)
 
 
 def _content(sample: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
@@ -137,17 +108,14 @@ def _content(sample: dict[str, Any]) -> tuple[str | None, tuple[str, ...]]:
     options = tuple(_text(option, attachments) for option in sample.get("choices") or ())
     if not options and key_of(sample.get("target"), ()) >= 0:
         question, options = without_options(question)
-    # Text that leans on a picture does not identify its item.
-    return None if _has_media(sample["input"]) else question, options or ()
+    return None if has_media(sample["input"]) else question, options or ()
 
 
 def _number(value: Any) -> Any:
     """A score as Inspect's own metrics count it."""
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"\d+(\.\d+)?", value):
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
-    return _VALUES.get(value, _VALUES.get(value.lower(), value))
+    return _VALUES.get(value, _VALUES.get(value.lower(), value)) if type(value) is str else value
 
 
 def _metrics(scores: dict[str, Any]) -> dict[str, Any]:

@@ -7,22 +7,13 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from nrmjax.files.parquet import open_parquet
+from nrmjax.files.fields import field_name
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.documents import group_reader, without_options
 from nrmjax.readers.formats.grading import Format, grade
-from nrmjax.readers.formats.provenance import STAMP, measured, seeds, settings, time_in
-from nrmjax.readers.record import (
-    GENERATED,
-    LETTER_SCORES,
-    NO_KEY,
-    TEXT_SCORES,
-    Item,
-    Metric,
-    Record,
-    Run,
-)
+from nrmjax.readers.formats.provenance import STAMP, measured, seeds, settings, time_in, versioned
+from nrmjax.readers.record import NO_KEY, Item, Metric, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 
@@ -55,10 +46,7 @@ def _value(cell: Any) -> Any:
     """Up to version 0.7 every cell is the `repr` of its value."""
     if not isinstance(cell, str) or not cell.startswith(("[", "(", "{")):
         return cell
-    try:
-        return ast.literal_eval(re.sub(r"(?<=[\[( ])-inf(?=[,)\]])", "-1e999", cell))
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(str(error)) from None
+    return ast.literal_eval(re.sub(r"(?<=[\[( ])-inf(?=[,)\]])", "-1e999", cell))
 
 
 def _row(raw: dict[str, Any]) -> _Row:
@@ -102,48 +90,29 @@ def _row(raw: dict[str, Any]) -> _Row:
     )
 
 
-def _bare(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name)
-
-
 def _describe(source: Source, context: Context) -> Run:
     """The run, from `details/<model>/<time>/details_<task>_<time>.parquet`."""
     stem = source.path.name.removesuffix(".parquet").removeprefix("details_")
     stamp = STAMP.search(stem)
     full = stem[: stamp.start()].rstrip("_") if stamp else stem
-    folder = (
-        source.path.parent.parent if STAMP.search(source.path.parent.name) else source.path.parent
-    )
+    folder = source.path.parents[bool(STAMP.search(source.path.parent.name))]
     root = next((up for up in folder.parents if up.name == "details"), None)
     model = folder.relative_to(root).as_posix() if root else folder.name
     beside = source.folder(root.parent / "results" / model) if root else source.folder(folder)
     time = time_in(stem)
-    paired = [
-        s for name, s in beside.items() if name.startswith("results") and time_in(name) == time
-    ]
-    results = context.totals(next(iter(paired), None))
+    paired = (s for name, s in beside.items() if name[:7] == "results" and time_in(name) == time)
+    results = context.totals(next(paired, None))
     # Windows and some repositories put other characters in place of "|" and ":".
-    full = next((task for task in results.get("results") or () if _bare(task) == _bare(full)), full)
+    full = {field_name(t): t for t in results.get("results") or ()}.get(field_name(full), full)
     parts = full.split("|") if "|" in full else full.rsplit("__", bool(re.search(r"__\d+$", full)))
     shots = int(parts.pop()) if len(parts) > 1 and parts[-1].isdecimal() else None
     general = results.get("config_general") or {}
     config = general.get("model_config") if isinstance(general.get("model_config"), dict) else {}
-    name = general.get("model_name") or model
-    if config and config.get("revision") not in (None, "main"):
-        name += f"@{config['revision']}"
-    run = Run(
-        name,
-        parts[-1],
-        "lighteval",
-        source.name,
-        str(source.path),
-        guessed=not (general.get("model_name") or root),
-        identity=measured(
-            sha=str(general.get("model_sha") or "")[:8], dtype=general.get("model_dtype")
-        ),
-        protocol={"shots": shots, "task_version": (results.get("versions") or {}).get(full)},
-        time=time,
-    )
+    name = versioned(general.get("model_name") or model, (config or {}).get("revision"))
+    run = Run(name, parts[-1], "lighteval", source.name, str(source.path), time=time)
+    run.guessed, sha = not (general.get("model_name") or root), str(general.get("model_sha") or "")
+    run.identity = measured(sha=sha[:8], dtype=general.get("model_dtype"))
+    run.protocol = {"shots": shots, "task_version": (results.get("versions") or {}).get(full)}
     if config:
         run.identity["lighteval's model"] = settings(config, "model_name", "revision")
     if "generation_parameters" in general:
@@ -186,8 +155,7 @@ def _reading(ahead: list[_Row], lettered: bool, reading: str) -> tuple[str | Non
     plain = next((name for name in names if "norm" not in name and "acc" in name), None)
     if lettered or not ahead[0].scores:
         return None, plain or normed
-    units = ["unspaced", "characters", "tokens"]
-    headline = normed or plain
+    units, headline = ["unspaced", "characters", "tokens"], normed or plain
     # Recent versions call the metric "acc" whether or not it normalises.
     candidates = units if normed else [None, *units]
     best = max(candidates, key=lambda unit: _agreement(ahead, unit, headline or ""))
@@ -199,13 +167,11 @@ def _reading(ahead: list[_Row], lettered: bool, reading: str) -> tuple[str | Non
 
 
 def _rows(source: Source) -> Iterator[_Row]:
-    with open_parquet(source) as file:
+    with source.parquet() as file:
         present = file.schema_arrow.names
         columns = [name for name in _COLUMNS if name.partition(".")[0] in present]
         batches = (batch.to_pylist() for batch in file.iter_batches(256, columns=columns))
-        for number, raw in enumerate(itertools.chain.from_iterable(batches), 1):
-            source.place = f"row {number:,}"
-            yield _row(raw)
+        yield from map(_row, source.numbered("row", itertools.chain.from_iterable(batches)))
 
 
 def read_details(source: Source, context: Context) -> Iterator[Sheet]:
@@ -226,8 +192,8 @@ def read_details(source: Source, context: Context) -> Iterator[Sheet]:
     keyed = "truthfulqa:mc" not in task
     keyed = keyed and 2 * sum(0 <= r.key < size(r) > 1 for r in ahead) > len(ahead)
     unit, metric = _reading(ahead, lettered, context.reading) if keyed else (None, None)
-    style = LETTER_SCORES if lettered else TEXT_SCORES
-    run.protocol["scoring"] = style if likelihoods else GENERATED
+    style = Scoring.LETTERS if lettered else Scoring.TEXT
+    run.protocol["scoring"] = style if likelihoods else Scoring.GENERATED
     run.protocol["reading"] = None if not likelihoods else "normalized" if unit else "raw"
 
     def answers() -> Iterator[Record]:

@@ -10,7 +10,7 @@ from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.documents import key_of
 from nrmjax.readers.formats.grading import Format, grade
-from nrmjax.readers.record import LETTER_SCORES, Item, Record, Run
+from nrmjax.readers.record import Item, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 
 _VERDICTS = {"true": 1, "1": 1, "false": 0, "0": 0}
@@ -35,9 +35,8 @@ def read_results(source: Source, context: Context) -> Iterator[Sheet]:
                 dict(zip(header, cells, strict=True)),
                 cells[start:][:6],
             )
-            item = Item(
-                task, str(number), key_of(key, ()), 4, True, question, (*options,), task, number
-            )
+            text = (question, tuple(options), task, number)
+            item = Item(task, str(number), key_of(key, ()), len(options), True, *text)
             verdict = {"correct": _VERDICTS.get(row[f"{model}_correct"].lower())}
             if f"{model}_choiceA_probs" not in row:
                 yield Record(item, verdict, judged=True)
@@ -53,7 +52,7 @@ def read_results(source: Source, context: Context) -> Iterator[Sheet]:
     for model in models:
         run = Run(model, task, "MMLU", source.name, str(source.path))
         if f"{model}_choiceA_probs" in header:
-            run.protocol = {"scoring": LETTER_SCORES, "reading": "raw"}
+            run.protocol = {"scoring": Scoring.LETTERS, "reading": "raw"}
         yield from grade(run, records(model), context)
 
 

@@ -8,7 +8,7 @@ from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.grading import Format, grade
-from nrmjax.readers.record import GENERATED, NO_KEY, Item, Record, Run
+from nrmjax.readers.record import NO_KEY, Item, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
 
@@ -17,8 +17,7 @@ _BENCHMARK = "mmlu_pro"
 
 
 def is_prediction(row: Any) -> bool:
-    fields = {"question_id", "options", "answer", "pred"}
-    return isinstance(row, dict) and fields <= row.keys() and "model" not in row
+    return {"question_id", "options", "answer", "pred"} <= row.keys() and "model" not in row
 
 
 def _record(source: Source, row: dict[str, Any], context: Context) -> Record:
@@ -47,7 +46,10 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
     named = _FILE_NAME.fullmatch(stem)
     model = named[1] if named else folder.name if by_category else stem
     run = Run(model, _BENCHMARK, "MMLU-Pro", source.name, str(source.path), not named)
-    run.protocol = {"shots": int(named[2]) if named and named[2] else None, "scoring": GENERATED}
+    run.protocol = {
+        "shots": int(named[2]) if named and named[2] else None,
+        "scoring": Scoring.GENERATED,
+    }
     run.sampled = False
     return grade(run, records, context)
 

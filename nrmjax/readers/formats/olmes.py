@@ -3,28 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.documents import item_of_prompt, without_options
-from nrmjax.readers.formats.grading import Format, grade
-from nrmjax.readers.formats.provenance import seeds, settings, time_in
-from nrmjax.readers.record import (
-    GENERATED,
-    LETTER_SCORES,
-    NO_KEY,
-    TEXT_SCORES,
-    Item,
-    Metric,
-    Record,
-    Run,
-)
+from nrmjax.readers.formats.grading import Format, grade, having
+from nrmjax.readers.formats.provenance import seeds, settings, time_in, versioned
+from nrmjax.readers.record import NO_KEY, Fields, Item, Metric, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
-
-Fields = dict[str, Any]
 
 # Each accuracy, with its reading's name and the score that it ranks an option by.
 _READINGS = {
@@ -38,9 +26,7 @@ _READINGS = {
 
 def _describe(source: Source, stem: str, summary: Fields) -> Run:
     model, config = summary.get("model_config") or {}, summary.get("task_config") or {}
-    name = model.get("model") or source.path.parent.name
-    if model.get("revision") not in (None, "main"):
-        name += f"@{model['revision']}"
+    name = versioned(model.get("model") or source.path.parent.name, model.get("revision"))
     task = summary.get("task_name") or re.sub(r"\Atask-\d+-", "", stem)
     run = Run(name, task, "OLMES", source.name, str(source.path), not model.get("model"))
     run.time, run.size = time_in(str(summary.get("current_date"))), summary.get("num_instances")
@@ -83,10 +69,10 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
         lettered = all(map(labels.are_labels, shown)) if shown else short
         asked_for = {"raw": "acc_raw", "normalized": "acc_per_char"}.get(context.reading, metric)
         metric = asked_for if asked_for in _READINGS and not lettered else "acc_raw"
-        run.protocol["scoring"] = LETTER_SCORES if lettered else TEXT_SCORES
+        run.protocol["scoring"] = Scoring.LETTERS if lettered else Scoring.TEXT
         run.protocol["reading"] = _READINGS[metric][0]
     else:
-        run.protocol["scoring"], lettered = GENERATED, True
+        run.protocol["scoring"], lettered = Scoring.GENERATED, True
 
     def answer(row: Fields) -> Record:
         name, label, outputs = row[field], row.get("label"), row["model_output"]
@@ -99,13 +85,9 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
         if not lettered:
             question = re.sub(r"\AQuestion:\s*|\s*Answer:\Z", "", query)
             options = tuple(text for _, text in sorted(endings.items()))
-        options = (
-            options if len(set(options or ())) > 1 and len(options or ()) == len(outputs) else None
-        )
-        key = label if type(label) is int else NO_KEY
-        item = Item(
-            task, str(name), key, len(outputs), lettered, question or None, options, task, name
-        )
+        key, n = label if type(label) is int else NO_KEY, len(outputs)
+        options = options if options and len(options) == n and len(set(options)) > 1 else None
+        item = Item(task, str(name), key, n, lettered, question or None, options, task, name)
         scores = [float(_READINGS[metric][1](output)) for output in outputs]
         return Record(item, {metric: row["metrics"].get(metric)}, scores=scores)
 
@@ -115,15 +97,9 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
 
 FORMAT = Format(
     "OLMES",
-    lambda row: {"native_id", "metrics", "model_output"} <= row.keys(),
+    having("native_id metrics model_output"),
     read_predictions,
-    lambda row: (
-        {"task_config", "metrics"} <= row.keys()
-        or {"native_id", "doc", "task_name"} <= row.keys()
-        or "all_primary_scores" in row
-    ),
+    having("task_config metrics", "native_id doc task_name", "all_primary_scores"),
     "*-predictions.jsonl",
-    lambda source, row: (
-        [_describe(source, "", row)] if source.path.match("task-*-metrics.json") else []
-    ),
+    lambda file, row: [_describe(file, "", row)] if file.path.match("task-*-metrics.json") else [],
 )

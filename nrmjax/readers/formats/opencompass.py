@@ -10,13 +10,11 @@ from typing import Any
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import asked, item_of_prompt
+from nrmjax.readers.formats.documents import asked, field_of, item_of_prompt
 from nrmjax.readers.formats.grading import Format, grade
 from nrmjax.readers.formats.provenance import time_in
-from nrmjax.readers.record import GENERATED, NO_KEY, Item, Metric, Record, Run, Skip
+from nrmjax.readers.record import NO_KEY, Fields, Item, Metric, Record, Run, Scoring, Skip
 from nrmjax.readers.sheet import Sheet
-
-Fields = dict[str, Any]
 
 _LABEL = "label: "
 _ACCURACY = re.compile(r"accuracy( \(\d+ runs average\))?")
@@ -66,12 +64,9 @@ def _details(results: Fields, total: Any) -> tuple[list[Fields], bool]:
         ]
     # A judge's details hold its own prompt and reply, in which A stands for right.
     judged = bool(details) and "origin_prompt" in details[0] and "prediction" in details[0]
-    marks = [
-        re.findall("[AB]", str(entry.get("prediction")))[:1] == ["A"]
-        if judged
-        else entry.get("predictions", 0) == entry.get("references")
-        for entry in details
-    ]
+    marks = [entry.get("predictions", 0) == entry.get("references") for entry in details]
+    if judged:
+        marks = [re.findall("[AB]", str(entry.get("prediction")))[:1] == ["A"] for entry in details]
     if marks and total is not None and math.isclose(total, sum(marks) / len(marks), abs_tol=1e-4):
         details = [{"correct": mark} | entry for mark, entry in zip(marks, details, strict=True)]
     return details, judged
@@ -82,10 +77,6 @@ def _period(rows: list[Fields]) -> int:
     asks = [repr([row.get("origin_prompt"), row.get("gold")]) for row in rows]
     sizes = (n for n in range(2, len(asks) // 2 + 1) if asks[n] == asks[0] != asks[1])
     return next((n for n in sizes if asks[n:] == asks[:-n]), len(asks))
-
-
-def _first(detail: Fields, *names: str) -> Any:
-    return next((detail[name] for name in names if name in detail), None)
 
 
 def _ranked(task: str, name: int, row: Fields, gold: Any) -> tuple[Item, int]:
@@ -105,7 +96,7 @@ def _describe(source: Source, task: str) -> Run:
     folder = source.path.parent
     run = Run(folder.name, task, "OpenCompass", source.name, str(source.path))
     run.guessed = folder.parent.name not in ("predictions", "results")
-    run.time, run.protocol = time_in(folder.parent.parent.name), {"scoring": GENERATED}
+    run.time, run.protocol = time_in(folder.parent.parent.name), {"scoring": Scoring.GENERATED}
     return run
 
 
@@ -120,11 +111,10 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
     run.size = len(details) or (len(rows) if results else None)
 
     def records() -> Iterator[Record]:
-        for place, row in enumerate(rows):
-            source.place = f"prediction {place:,}"
+        for place, row in enumerate(source.numbered("prediction", rows)):
             detail, name = details[place] if place < len(details) else {}, place % size
-            gold = row.get("gold", _first(detail, "references", "refr", "answer"))
-            verdict = _first(detail, "correct", "is_correct", "cascade_correct")
+            gold = row.get("gold", field_of(detail, "references", "refr", "answer"))
+            verdict = field_of(detail, "correct", "is_correct", "cascade_correct")
             metrics = {} if verdict is None else {"accuracy": verdict}
             if any(field.startswith(_LABEL) for field in row):
                 run.protocol["scoring"] = _PERPLEXITY
@@ -132,7 +122,7 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
                 yield Record(item, metrics, choice=choice)
                 continue
             item = item_of_prompt(task, name, row["origin_prompt"], gold, context.n_options)
-            found, replies = _first(detail, "parsed", "predictions", "pred"), row["prediction"]
+            found, replies = field_of(detail, "parsed", "predictions", "pred"), row["prediction"]
             if isinstance(replies, list):  # several samples, of which the tool judged the set
                 own = metrics if item.key == NO_KEY else {}
                 yield from (Record(item, own, None, str(reply)) for reply in replies)

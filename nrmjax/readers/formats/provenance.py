@@ -45,6 +45,11 @@ def time_of(seconds: Any) -> str:
     return time.strftime("%Y%m%d%H%M%S", time.gmtime(float(seconds))) if known else ""
 
 
+def versioned(model: Any, revision: Any) -> str:
+    """An LLM's name, with its revision unless that is the default."""
+    return f"{model}@{revision}" if revision and revision != "main" else str(model)
+
+
 def arguments(given: Any) -> dict[str, Any]:
     """Settings that a harness logs as a mapping, or as its command line's `a=1,b=2`."""
     if isinstance(given, dict):

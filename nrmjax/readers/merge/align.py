@@ -1,8 +1,8 @@
 """Decide which of the sources' items are the same item: by content, else by id."""
 
 import dataclasses
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -13,12 +13,12 @@ from nrmjax.data.content import all_plain, digest, plain, positions
 from nrmjax.data.responses import LETTERS
 from nrmjax.errors import InputError
 from nrmjax.readers.account import Account, count
-from nrmjax.readers.record import GENERATED, LETTER_SCORES, NO_KEY, TEXT_SCORES, Item
+from nrmjax.readers.record import NO_KEY, Item, Scoring
 from nrmjax.readers.sheet import Sheet
 
 # Whose benchmark, id and option order an aligned item takes: by tool, then by scoring style.
 _PREFERRED = {"archive": 0, "lm-eval": 1}
-_STYLES = {LETTER_SCORES: 0, GENERATED: 1, TEXT_SCORES: 2}
+_STYLES = {Scoring.LETTERS: 0, Scoring.GENERATED: 1, Scoring.TEXT: 2}
 _SHARED = ("source_task", "source_id", "category", "cluster")  # taken from whichever source has it
 
 
@@ -64,38 +64,27 @@ def _contents(versions: list[Item]) -> list[Any]:
 
 def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Sequence[Sheet]) -> int:
     """Text that one run shows under two ids does not identify an item: its id must agree too."""
-    if len(set(contents)) == len(contents):
+
+    def under_two_ids(numbers: Iterable[int]) -> set[Any]:
+        first: dict[Any, tuple[str, str]] = {}
+        pairs = ((contents[v], versions[v][:2]) for v in numbers if contents[v] is not None)
+        return {content for content, name in pairs if first.setdefault(content, name) != name}
+
+    if len(set(contents)) == len(contents) or not (suspects := under_two_ids(range(len(versions)))):
         return 0
-    first: dict[Any, tuple[str, str]] = {}
-    suspects = {
-        content
-        for item, content in zip(versions, contents, strict=True)
-        if content is not None and first.setdefault(content, item[:2]) != item[:2]
-    }
-    if not suspects:
-        return 0
-    del first
-    groups = {content: g for g, content in enumerate(suspects)}
-    group = np.array([groups.get(content, -1) for content in contents])
-    ids: dict[tuple[str, str], int] = {}
-    name = np.array([ids.setdefault(item[:2], len(ids)) for item in versions])
-    repeated = np.zeros(len(groups) + 1, bool)
-    for numbers in {id(sheet.item): sheet.item for sheet in sheets}.values():
-        numbers = numbers[group[numbers] >= 0]
-        seen, times = np.unique(
-            np.unique(group[numbers] * len(ids) + name[numbers]) // len(ids), return_counts=True
-        )
-        repeated[seen[times > 1]] = True
-    for v in np.flatnonzero(repeated[group]):
-        contents[v] = (contents[v], versions[v].benchmark, versions[v].id)
-    return int(repeated.sum())
+    suspect = np.array([content in suspects for content in contents])
+    runs = {sheet.item.tobytes(): sheet.item[suspect[sheet.item]] for sheet in sheets}
+    repeated = set().union(*(under_two_ids(numbers.tolist()) for numbers in runs.values()))
+    for v in (v for v in np.flatnonzero(suspect) if contents[v] in repeated):
+        contents[v] = (contents[v], *versions[v][:2])
+    return len(repeated)
 
 
 def _fit(item: Item, home: Item) -> list[int] | None:
     """Where this version's options stand in `home`: [] if in place, None if they disagree."""
     if item.n_options and home.n_options and item.n_options != home.n_options:
         return None
-    if item.key == NO_KEY or home.key == NO_KEY:
+    if NO_KEY in (item.key, home.key):
         return []
     if item.hash != home.hash and item.options and home.options and item.question:
         return positions(item.options, item.key, home.options, home.key)
@@ -103,13 +92,13 @@ def _fit(item: Item, home: Item) -> list[int] | None:
 
 
 class _Aligner:
-    def __init__(self, versions: list[Item], origin: Sequence[str]) -> None:
+    def __init__(self, versions: list[Item], origin: Callable[[int], str]) -> None:
         self.versions, self.origin = versions, origin
         self.column = np.full(len(versions), -1, np.int32)
         self.homes: list[Item] = []
         self.moves: dict[int, list[int]] = {}
         self.by_content: dict[Any, tuple[int, ...]] = {}
-        self.by_name: defaultdict[str, dict[str, tuple[int, ...]]] = defaultdict(dict)
+        self.by_name: dict[tuple[str, str], tuple[int, ...]] = {}
         self.rekeyed: list[str] = []
 
     def _start(self, v: int) -> None:
@@ -130,11 +119,10 @@ class _Aligner:
 
     def place(self, v: int, content: Any) -> None:
         item = self.versions[v]
-        by_id = self.by_name[item.benchmark]
-        namesakes = by_id.get(item.id, ())
-        if content is None:
+        namesakes = self.by_name.get(item[:2], ())
+        if content is None or self._same_stem(item, namesakes):
             self._by_id(v, namesakes)
-        elif not (namesakes and item.question and not item.options and self._by_stem(v, namesakes)):
+        else:
             candidates = self.by_content.get(content, ())
             for c in candidates:
                 if (move := _fit(item, self.homes[c])) is not None:
@@ -145,21 +133,15 @@ class _Aligner:
                     self.rekeyed.append(_label(item))
                 self.by_content[content] = (*candidates, len(self.homes))
                 self._start(v)
-        if not namesakes or not any(self._alike(v, other) for other in namesakes):
-            by_id[item.id] = (*namesakes, v)
+        orders = [self.moves.get(w) for w in namesakes if self.column[w] == self.column[v]]
+        if not orders or (self.moves.get(v) not in orders and item.key != NO_KEY):
+            self.by_name[item[:2]] = (*namesakes, v)
 
-    def _alike(self, v: int, other: int) -> bool:
-        same_order = self.moves.get(v) == self.moves.get(other) or self.versions[v].key == NO_KEY
-        return self.column[v] == self.column[other] and same_order
-
-    def _by_stem(self, v: int, namesakes: tuple[int, ...]) -> bool:
-        """A question without options joins the one item of its id that asks the same."""
-        item, other = self.versions[v], self.versions[first := min(namesakes)]
-        same = plain(other.question or "") == plain(item.question or "")
-        if len(namesakes) > 1 or not same or _fit(item, other) is None:
-            return False
-        self._join(v, self.column[first], self.moves.get(first))
-        return True
+    def _same_stem(self, item: Item, namesakes: tuple[int, ...]) -> bool:
+        """Whether a question without options asks the same as the one item of its id."""
+        other = self.versions[namesakes[0]] if len(namesakes) == 1 and not item.options else None
+        same = other and item.question and plain(other.question or "") == plain(item.question)
+        return bool(other and same and _fit(item, other) is not None)
 
     def _by_id(self, v: int, namesakes: tuple[int, ...]) -> None:
         item = self.versions[v]
@@ -169,21 +151,18 @@ class _Aligner:
         columns = {self.column[w] for w in namesakes}
         if len(columns) > 1 or (len(namesakes) > 1 and item.key != NO_KEY):
             raise InputError(
-                f"{self.origin[v]}: item {_label(item)!r} has no text here, and in other files "
+                f"{self.origin(v)}: item {_label(item)!r} has no text here, and in other files "
                 "that id holds different questions or option orders. Add its question and "
                 "options, or leave those files out."
             )
-        if (
-            _fit(item, other) is None
-            or _fit(item._replace(key=NO_KEY), self.homes[columns.pop()]) is None
-        ):
+        if None in (_fit(item, other), _fit(item._replace(key=NO_KEY), self.homes[columns.pop()])):
             mine, theirs = (
                 f"key {LETTERS[i.key] if i.key >= 0 else '?'} of {i.n_options or '?'} options"
                 for i in (item, other)
             )
             raise InputError(
-                f"{self.origin[v]}: item {_label(item)!r} has {mine}, but {theirs} in "
-                f"{self.origin[first]}. If these are two items, give each its own id or "
+                f"{self.origin(v)}: item {_label(item)!r} has {mine}, but {theirs} in "
+                f"{self.origin(first)}. If these are two items, give each its own id or "
                 "benchmark; otherwise correct one."
             )
         return self._join(v, self.column[first], self.moves.get(first))
@@ -198,18 +177,14 @@ def _distinguish(items: list[Item]) -> None:
             items[c] = item._replace(id=f"{item.id}#{mark}")
 
 
+def _precedence(sheet: Sheet) -> tuple[Any, ...]:
+    run, style = sheet.run, _STYLES.get(sheet.run.protocol.get("scoring", ""), 0)
+    return _PREFERRED.get(run.tool, 2), style, -len(sheet.item), run.model, run.path
+
+
 def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Alignment:
     """Items come out in order of first appearance; nothing else depends on the files' order."""
-    ranked = sorted(
-        sheets,
-        key=lambda s: (
-            _PREFERRED.get(s.run.tool, 2),
-            _STYLES.get(s.run.protocol.get("scoring", ""), 0),
-            -len(s.item),
-            s.run.model,
-            s.run.path,
-        ),
-    )
+    ranked = sorted(sheets, key=_precedence)
     rank = np.full(len(versions), len(ranked))
     for r in reversed(range(len(ranked))):
         rank[ranked[r].item] = r
@@ -224,20 +199,12 @@ def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Al
         for item, content in zip(versions, contents, strict=True)
     ]
     order = np.lexsort((rank, np.array(tier)))
-    aligner = _Aligner(
-        versions, [ranked[min(r, len(ranked) - 1)].run.source for r in rank.tolist()]
-    )
+    aligner = _Aligner(versions, lambda v: ranked[rank[v]].run.source)
     for v in order[rank[order] < len(ranked)].tolist():
         aligner.place(v, contents[v])
-    column = aligner.column
-    if mixed := [
-        _label(versions[group[0]])
-        for by_id in aligner.by_name.values()
-        for group in by_id.values()
-        if len(group) > 1
-        and len({contents[v] for v in group} - {None}) > 1
-        and len({column[v] for v in group}) > 1
-    ]:
+    column, groups = aligner.column, (g for g in aligner.by_name.values() if len(g) > 1)
+    split = (group for group in groups if len({column[v] for v in group}) > 1)
+    if mixed := [_label(versions[g[0]]) for g in split if len({contents[v] for v in g}) > 1]:
         text = f"{count(len(mixed), 'id')} held different questions in different runs"
         account.warn(f"{text}, so items were matched by text and not by id", *mixed)
     if rekeyed := aligner.rekeyed:

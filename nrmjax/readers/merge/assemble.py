@@ -17,7 +17,7 @@ from nrmjax.readers.context import Context
 from nrmjax.readers.merge import protocol, symptoms
 from nrmjax.readers.merge.align import Alignment, align
 from nrmjax.readers.merge.combine import Combiner, blank
-from nrmjax.readers.merge.naming import name_llms, report_lookalikes
+from nrmjax.readers.merge.naming import by_model, name_llms, report_lookalikes
 from nrmjax.readers.merge.overlap import drop_shared
 from nrmjax.readers.merge.passages import clusters
 from nrmjax.readers.record import NO_KEY
@@ -86,9 +86,7 @@ def assemble(
     combiner = Combiner(alignment, key, n_options, context)
     names, benchmark = np.unique([item.benchmark for item in items], return_inverse=True)
 
-    llms: defaultdict[str, list[Sheet]] = defaultdict(list)
-    for sheet in sheets:
-        llms[sheet.run.model].append(sheet)
+    llms = by_model(sheets)
     shape = (len(llms), len(items))
     check_size(*shape)
     popular = protocol.popularity(sheets)
@@ -106,9 +104,8 @@ def assemble(
         supplied = dict(zip(ranked, used, strict=True))
         for sheet in given:
             if len(supplied[sheet]) or len(given) == 1:
-                runs += protocol.describe(
-                    sheet.run, names[np.unique(benchmark[supplied[sheet]])].tolist()
-                )
+                own = names[np.unique(benchmark[supplied[sheet]])]
+                runs += protocol.describe(sheet.run, own.tolist())
     combiner.report()
     protocol.report_mismatches(runs, account)
 
@@ -134,15 +131,10 @@ def assemble(
     )
     if data.probs is None:
         data = dataclasses.replace(data, unreported=None, bound=None)
-    if leaky := [
-        f"{model} {mass:.3g}" for model, mass in mean_mass(data).items() if mass < LOW_MASS
-    ]:
+    if leaky := [f"{llm} {mass:.3g}" for llm, mass in mean_mass(data).items() if mass < LOW_MASS]:
         text = "The option letters hold under half of the probability, so the prompt may not suit"
         account.warn(f"{text} these LLMs", *leaky)
     report_lookalikes(data, account)
     symptoms.report(data, [sheet.run for sheet in sheets], account)
-    table = np.full(data.n_items, -1)
-    paths: dict[str, int] = {}
-    for sheet in (sheet for sheet in sheets if sheet.run.tool == "table"):
-        table[alignment.column[sheet.item]] = paths.setdefault(sheet.run.path, len(paths))
-    return data if keep_shared else drop_shared(data, table, account)
+    tables = any(sheet.run.tool == "table" for sheet in sheets)
+    return data if keep_shared else drop_shared(data, tables, account)

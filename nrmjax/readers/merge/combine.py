@@ -15,6 +15,9 @@ from nrmjax.readers.merge.align import Alignment
 from nrmjax.readers.record import RIGHT, Run
 from nrmjax.readers.sheet import Answers, Sheet
 
+Rows = Int[np.ndarray, " rows"]
+Kept = Bool[np.ndarray, " rows"]
+
 
 def blank(name: str, like: np.ndarray, rows: tuple[int, ...], width: int) -> np.ndarray:
     """An array of cells that hold nothing."""
@@ -47,11 +50,7 @@ class Combiner:
         self._alignment, self._key, self._n_options = alignment, key, n_options
         self._context, self._account = context, context.account
         self.width = int(n_options.max())
-        self._move = np.full(len(alignment.column), -1)
-        self._move[list(alignment.moves)] = np.arange(len(alignment.moves))
-        self._places = np.tile(np.arange(self.width), (len(alignment.moves), 1))
-        for row, move in zip(self._places, alignment.moves.values(), strict=True):
-            row[: len(move)] = move
+        self._moved = np.isin(np.arange(len(alignment.column)), list(alignment.moves))
         self.shared = self.pooled = 0
         self._overlaps: dict[str, None] = {}
 
@@ -60,19 +59,15 @@ class Combiner:
         if (scored := self._alignment.scored[versions] & (choice >= 0)).any():
             choice[scored] = np.where(choice[scored] == 0, RIGHT, WRONG)
         choice[choice >= self._n_options[columns]] = UNPARSED
-        if len(rows := np.flatnonzero(self._move[versions] >= 0)):
-            places = self._places[self._move[versions[rows]]]
-            moved = places[np.arange(len(rows)), np.maximum(choice[rows], 0)]
-            choice[rows] = np.where(choice[rows] >= 0, moved, choice[rows])
-            for values in (answers.probs, answers.unreported):
-                if values is not None:
-                    values[rows[:, None], places] = values[rows]
+        for row in np.flatnonzero(self._moved[versions]).tolist():
+            places = self._alignment.moves[int(versions[row])]
+            choice[row] = places[choice[row]] if choice[row] >= 0 else choice[row]
+            for values in (v for v in (answers.probs, answers.unreported) if v is not None):
+                values[row, places] = values[row, : len(places)].copy()
         if answers.partial is not None:  # 0 and 1 are in the choices already
             answers.partial[answers.partial % 1 == 0] = np.nan
 
-    def row(
-        self, sheets: Sequence[Sheet]
-    ) -> tuple[Int[np.ndarray, " cells"], Answers, list[Int[np.ndarray, " used"]]]:
+    def row(self, sheets: Sequence[Sheet]) -> tuple[Rows, Answers, list[Rows]]:
         """The LLM's columns, its answers there, and the columns that each sheet supplied.
 
         The sheets come best first. An answer under the item's own benchmark beats any other.
@@ -85,7 +80,7 @@ class Combiner:
         columns = self._alignment.column[versions]
         self._in_order(answers, versions, columns)
         if len(columns) and np.bincount(columns).max() > 1:
-            kept = self._winners(sheets, answers, columns, versions, origin)
+            kept = self._winners([sheet.run for sheet in sheets], answers, versions, origin)
             answers, columns, origin = answers.take(kept), columns[kept], origin[kept]
         used = np.split(columns, np.searchsorted(origin, np.arange(1, len(sheets))))
         if len(columns) and (times := np.bincount(columns)).max() > 1:
@@ -115,22 +110,13 @@ class Combiner:
         """Each run's place, shared with its other seeds; and that shared with all its pool."""
         families = list(map(protocol.family, runs))
         draws = list(zip(families, (run.protocol.get("seed") for run in runs), strict=True))
-        seeds = [
-            families.index(draw[0]) if draws.index(draw) == s else s for s, draw in enumerate(draws)
-        ]
+        seeds = [families.index(d[0]) if draws.index(d) == s else s for s, d in enumerate(draws)]
         signatures = list(map(protocol.signature, runs))
         pooled = map(signatures.index, signatures) if self._context.repeats == "pool" else seeds
         return np.array(seeds), np.array(list(pooled))
 
-    def _winners(
-        self,
-        sheets: Sequence[Sheet],
-        answers: Answers,
-        columns: np.ndarray,
-        versions: np.ndarray,
-        origin: np.ndarray,
-    ) -> Bool[np.ndarray, " rows"]:
-        runs = [sheet.run for sheet in sheets]
+    def _winners(self, runs: list[Run], answers: Answers, versions: Rows, origin: Rows) -> Kept:
+        columns = self._alignment.column[versions]
         renamed, (seeds, pooled) = self._alignment.renamed[versions], self._ranks(runs)
         rank = renamed * len(runs) + pooled[origin]
         order = np.lexsort((rank, columns))[::-1]
@@ -182,21 +168,16 @@ class Combiner:
     def _pool(self, answers: Answers, columns: np.ndarray) -> tuple[np.ndarray, Answers]:
         """Repeats earn their mean credit. Choices become frequencies, and vectors their mean."""
         cells, first, cell = np.unique(columns, return_index=True, return_inverse=True)
-        fields = {"probs": np.float32, "letter_mass": np.float32, "partial": np.float32}
-        for name, dtype in (fields | {"n_samples": np.int16}).items():
-            like = np.empty((0, 0) if name == "probs" else 0, dtype)
-            if getattr(answers, name) is None:
-                setattr(answers, name, blank(name, like, (len(cell),), self.width))
-        given: Any = answers
+        none = np.empty(0, np.float32)  # no answers, with each array that pooling may fill
+        wanted = Answers(none, none[:, None], none, n_samples=none.astype(np.int16), partial=none)
+        given: Any = _stack([answers, wanted], self.width)
         choice, key, drawn = given.choice, np.maximum(self._key[columns], 0), given.n_samples
         has_vector = ~np.isnan(given.probs[:, 0])
         exact, usable = has_vector & (drawn == 0), np.nan_to_num(given.letter_mass, nan=1)
         # A row may be a pool already. With frequencies, `n_samples` counts only the parsed.
         parsed = np.where(drawn, drawn * np.where(has_vector, 1, usable), choice != UNPARSED)
         asked = np.where(drawn, parsed / np.maximum(usable, 1e-9), 1)
-        shares = np.where(
-            has_vector[:, None], given.probs, np.eye(self.width)[np.maximum(choice, 0)]
-        )
+        shares = np.where(has_vector[:, None], given.probs, np.eye(self.width)[choice.clip(0)])
         right = (choice == key) | (choice == RIGHT)
         credit = np.where(has_vector & ~exact, shares[np.arange(len(cell)), key], right)
         credit = np.where(np.isnan(given.partial), credit, given.partial)
@@ -218,7 +199,7 @@ class Combiner:
         probs = np.column_stack([mean(column, weight) for column in shares.T])
         credit, share = mean(credit, parsed), total(parsed) / total(asked)
 
-        result: Any = answers.take(first)
+        result: Any = given.take(first)
         result.probs[pooled] = np.where(marks[:, None], np.nan, probs)[pooled]
         marked = np.where(credit >= 0.5, RIGHT, WRONG)
         result.choice[pooled] = np.where(marks, marked, probs.argmax(1))[pooled]
@@ -226,16 +207,15 @@ class Combiner:
         n_samples = np.select([frequencies, marks], [total(parsed), total(asked)])
         result.n_samples[pooled] = np.minimum(n_samples.round(), 32767)[pooled]
         share = np.where(share < 1 - 1e-6, share, np.nan)
-        result.letter_mass[pooled] = np.where(vectors, mean(given.letter_mass, weight), share)[
-            pooled
-        ]
+        mass = np.where(vectors, mean(given.letter_mass, weight), share)
+        result.letter_mass[pooled] = mass[pooled]
         if given.unreported is not None:
             ever = np.column_stack([total(k * weight) for k in given.unreported.T])
             result.unreported[pooled] = ((ever > 0) & (probs == 0))[pooled]
         if given.unreported is not None and given.bound is not None:
             result.bound[pooled] = mean(given.bound, weight)[pooled]
             result.bound[~result.unreported.any(1)] = np.nan
-        for name in fields:
+        for name in ("probs", "letter_mass", "partial"):
             if np.isnan(getattr(result, name)).all():
                 setattr(result, name, None)
         result.n_samples = result.n_samples if result.n_samples.any() else None

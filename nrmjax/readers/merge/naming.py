@@ -1,11 +1,10 @@
 """Give each run its LLM's final name, keeping checkpoints and unnamed runs apart."""
 
-import fnmatch
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -13,17 +12,12 @@ import numpy as np
 from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, some
 from nrmjax.readers.account import Account
+from nrmjax.readers.patterns import is_under
 from nrmjax.readers.record import Run
 from nrmjax.readers.sheet import Sheet
 
 
-def _under(run: Run, place: str) -> bool:
-    pattern = os.path.abspath(os.path.expanduser(place)).removesuffix(".gz")  # noqa: PTH100, PTH111
-    path = PurePath(run.path)
-    return any(str(p) == pattern or fnmatch.fnmatch(str(p), pattern) for p in (path, *path.parents))
-
-
-def _by_model(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
+def by_model(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
     groups = defaultdict(list)
     for sheet in sheets:
         groups[sheet.run.model].append(sheet)
@@ -87,76 +81,50 @@ def _split_unnamed(sheets: list[Sheet], column: np.ndarray, account: Account) ->
     root = PurePath(os.path.commonpath(folders))
     root = root.parent if root in folders else root
 
-    def inside(run: Run) -> PurePath:
-        return PurePath(run.path).relative_to(root)
-
-    namers: list[Callable[[Run], str]] = [
-        lambda run: inside(run).parent.as_posix(),
-        lambda run: f"{inside(run).parent.as_posix()} {run.time}".strip(),
-        lambda run: inside(run).as_posix(),
-    ]
-    for namer in namers:
-        for sheet in sheets:
-            sheet.run.model = namer(sheet.run)
-        if not any(_clash(group, column) for group in _by_model(sheets).values()):
+    paths = [PurePath(sheet.run.path).relative_to(root) for sheet in sheets]
+    for form in ("{folder}", "{folder} {time}", "{file}"):
+        for run, path in zip((sheet.run for sheet in sheets), paths, strict=True):
+            parts = {"folder": path.parent.as_posix(), "file": path.as_posix(), "time": run.time}
+            run.model = form.format(**parts).strip()
+        if not any(_clash(group, column) for group in by_model(sheets).values()):
             break
     text = "Runs that name no LLM answer the same items, so are kept apart (see --rename)"
-    account.warn(text, *_by_model(sheets))
+    account.warn(text, *by_model(sheets))
 
 
-def _name_unread(
-    run: Run, read: Iterable[Run], rename: Mapping[str, str], places: Sequence[str]
-) -> set[str]:
-    """Name a run that gave no answers as its neighbours are named. Returns the renamings used."""
-    matches = [place for place in places if _under(run, place)]
+def _neighbours(run: Run, read: Iterable[Run]) -> set[str]:
+    """The names that were given to the runs beside one that has no answers."""
     folder = PurePath(run.path).parent
     kin = [r for r in read if r.logged == run.logged and PurePath(r.path).parent == folder]
-    kin = [r for r in kin if (r.path, r.time) == (run.path, run.time)] or kin
-    if not matches and len({other.model for other in kin}) == 1:
-        run.model = kin[0].model
-    elif wanted := rename.get(matches[0] if matches else run.model):
-        run.model = wanted.replace("{}", run.model) if run.model or "{}" not in wanted else ""
-    return {*matches, run.logged}
+    return {r.model for r in [r for r in kin if (r.path, r.time) == (run.path, run.time)] or kin}
 
 
 def name_llms(
     sheets: Sequence[Sheet], column: np.ndarray, rename: Mapping[str, str], account: Account
 ) -> None:
     """`rename` maps a file, folder or glob, or else a name, to the name wanted."""
-    known, unused = list(_by_model(sheets)), set(rename)
+    known, unused = list(by_model(sheets)), set(rename)
     places = sorted(rename.keys() - set(known), key=len, reverse=True)
-    automatic = []
-    for sheet in sheets:
-        matches = [place for place in places if _under(sheet.run, place)]
-        unused -= set(matches)
-        if matches or sheet.run.model in rename:
-            unused.discard(sheet.run.model)
-            wanted = rename[matches[0] if matches else sheet.run.model]
-            sheet.run.model = wanted.replace("{}", sheet.run.model)
-        else:
-            automatic.append(sheet)
-    for group in _by_model([sheet for sheet in automatic if sheet.run.guessed]).values():
+
+    def renamed(run: Run) -> bool:
+        found = [p for p in places if is_under(run.path, p)] + [run.model] * (run.model in rename)
+        unused.difference_update(found)
+        if found and (run.model or "{}" not in rename[found[0]]):
+            run.model = rename[found[0]].replace("{}", run.model)
+        return bool(found)
+
+    automatic = [sheet for sheet in sheets if not renamed(sheet.run)]
+    for group in by_model([sheet for sheet in automatic if sheet.run.guessed]).values():
         _split_unnamed(group, column, account)
-    tables = [sheet for sheet in automatic if sheet.run.guessed and sheet.run.tool == "table"]
-    for group in _by_model(tables).values():
-        if _clash(group, column):
-            raise InputError(
-                f"{some(sheet.run.source for sheet in group)} name no LLM and share item ids, so "
-                "files and folders could stand for LLMs or for benchmarks. Add the columns model "
-                "and benchmark."
-            )
-    for model, group in _by_model(automatic).items():
+    for model, group in by_model(automatic).items():
         _split_by_settings(model, group, account)
-    for run in (sheet.run for sheet in automatic):
-        known.append(run.model)
-        if run.model in rename:
-            unused.discard(run.model)
-            run.model = rename[run.model].replace("{}", run.model)
-        elif run.guessed:
-            account.note("Named after a file or folder (see --rename)", repr(run.model))
-    read = {sheet.run: None for sheet in sheets}
-    for run in {run for _, run, _ in account.gaps()} - read.keys():
-        unused -= _name_unread(run, read, rename, places)
+    known += by_model(automatic)
+    for run in (sheet.run for sheet in automatic if not renamed(sheet.run) and sheet.run.guessed):
+        account.note("Named after a file or folder (see --rename)", repr(run.model))
+    read = {sheet.run for sheet in sheets}
+    for run in {run for _, run, _ in account.gaps()} - read:
+        if not renamed(run) and len(names := _neighbours(run, read)) == 1:
+            run.model = names.pop()
     if unused:
         raise InputError(
             f"rename: {some(sorted(unused))} is neither an LLM's name nor a path that was read. "

@@ -13,14 +13,13 @@ def _folded(text: str) -> str:
     return plain(text).casefold()
 
 
-def drop_shared(data: Responses, table: np.ndarray, account: Account) -> Responses:
+def drop_shared(data: Responses, tables: bool, account: Account) -> Responses:
     """Of two copies that some LLM answered both of, the one with more options stays.
 
-    `table` numbers the table that each item came from, or is -1. Two items of one table with as
-    many options are no copies: they may differ in a picture.
+    Items of `tables` with as many options are no copies: they may differ in a picture.
     """
     questions, options = data.item_info.get("question"), data.item_info.get("options")
-    benchmark = data.benchmark.tolist()
+    benchmark, sizes = data.benchmark.tolist(), data.n_options
     if not questions or not options or len(set(benchmark)) < 2:
         return data
     stems = np.array([hash(_folded(text)) if text else 0 for text in questions])
@@ -33,8 +32,7 @@ def drop_shared(data: Responses, table: np.ndarray, account: Account) -> Respons
     uses = Counter((stem[i], benchmark[i]) for i in repeated)
 
     def copies(i: int, kept: int) -> bool:
-        together = table[i] == table[kept] >= 0 and data.n_options[i] == data.n_options[kept]
-        if together or benchmark[i] == benchmark[kept]:
+        if benchmark[i] == benchmark[kept] or (tables and sizes[i] == sizes[kept]):
             return False
         mine, theirs = (set(map(_folded, options[k])) for k in (i, kept))
         # "Which is true?" with "All of the above" is not one item unless its options agree too.
@@ -46,7 +44,7 @@ def drop_shared(data: Responses, table: np.ndarray, account: Account) -> Respons
     keep = np.ones(data.n_items, bool)
     removed: Counter[tuple[str, str]] = Counter()
     for group in groups.values():
-        group.sort(key=lambda i: (-data.n_options[i], benchmark[i], data.items[i]))
+        group.sort(key=lambda i: (-sizes[i], benchmark[i], data.items[i]))
         for place, i in enumerate(group):
             twin = next((k for k in group[: min(place, 200)] if keep[k] and copies(i, k)), None)
             if twin is not None:

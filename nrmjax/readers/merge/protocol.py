@@ -1,5 +1,6 @@
 """How runs were made, and whether they are comparable."""
 
+import itertools
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -52,25 +53,17 @@ def describe(run: Run, benchmarks: Iterable[str]) -> list[dict[str, Any]]:
 
 def report_mismatches(runs: Sequence[Mapping[str, Any]], account: Account) -> None:
     """Warn where runs on one benchmark are known to differ."""
-    found: defaultdict[tuple[str, str], defaultdict[str, dict[str, None]]]
-    found = defaultdict(lambda: defaultdict(dict))
-    for run in runs:
-        for field in ("tool", *FIELDS):
-            value = run.get(field)
-            if value is None or value == "N/A" or (field == "tool" and value == "table"):
-                continue
-            text = str(value).removesuffix(".0") if field == "task_version" else str(value)
+    found: defaultdict[tuple[str, ...], dict[str, dict[str, None]]] = defaultdict(dict)
+    for run, field in itertools.product(runs, ("tool", *FIELDS)):
+        if (value := run.get(field)) not in (None, "N/A", "table"):
             # Each tool numbers its own versions and names its own filters and metrics.
             scope = str(run.get("tool")) if field in ("task_version", "filter", "metric") else ""
-            found[str(run.get("benchmark")), f"{field}|{scope}"][text][run["model"]] = None
-    for (benchmark, field), values in found.items():
-        if len(values) > 1:
-            sides = "; ".join(
-                f"{v[:40] or 'none'} for {listing(list(who), 3)}"
-                for v, who in sorted(values.items())
-            )
-            name = field.partition("|")[0].replace("_", " ")
-            account.warn(f"Runs differ in {name} ({sides}), on", benchmark)
+            values = found[str(run.get("benchmark")), field.replace("_", " "), scope]
+            values.setdefault(str(value).removesuffix(".0"), {})[run["model"]] = None
+    for (benchmark, name, _), values in found.items():
+        sides = [f"{v[:40] or 'none'} for {listing(list(values[v]), 3)}" for v in sorted(values)]
+        if len(sides) > 1:
+            account.warn(f"Runs differ in {name} ({'; '.join(sides)}), on", benchmark)
 
 
 def report_unlikely(sheets: Sequence[Sheet], account: Account) -> None:

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from nrmjax.data.responses import LETTERS, MISSING, UNPARSED, Responses
 from nrmjax.data.scored import optionless
@@ -21,96 +21,62 @@ _COINCIDENCE = 1e-4  # small, since the estimate ignores that LLMs find the same
 
 def report(data: Responses, runs: Sequence[Run], account: Account) -> None:
     names, benchmark = np.unique(data.benchmark, return_inverse=True)
-    _unparsed(data, names, benchmark, runs, account)
-    _below_chance(data, names, benchmark, account, singly=len({run.path for run in runs}) > 1)
-    _identical(data, account)
-    _apart(data, account)
-
-
-def _unparsed(
-    data: Responses,
-    names: np.ndarray,
-    benchmark: Int[np.ndarray, " items"],
-    runs: Sequence[Run],
-    account: Account,
-) -> None:
     replies = {(run.model, run.benchmark): run.unparsed for run in runs if run.unparsed}
     for model, choice in zip(data.models.tolist(), data.choice, strict=True):
         lost = np.bincount(benchmark[choice == UNPARSED], minlength=len(names))
         asked = np.bincount(benchmark[choice != MISSING], minlength=len(names))
-        if not (many := (lost >= _SEVERAL) & (lost > _MANY_UNPARSED * asked)).any():
-            continue
-        worst = int((lost * many).argmax())
-        items = data.items[(choice == UNPARSED) & (benchmark == worst)][:2].tolist()
-        said = replies.get((model, str(names[worst])))
-        account.warn(
-            "Many answers are unparsed. Check the prompt, the token limit and the extraction",
-            f"{model} ({lost[many].sum():,} of {asked[many].sum():,} on "
-            f"{listing(names[many].tolist(), 2)}, such as "
-            f"{'replies ending ' + some(said) if said else 'items ' + some(items)})",
-        )
+        if (many := (lost >= _SEVERAL) & (lost > _MANY_UNPARSED * asked)).any():
+            worst = int((lost * many).argmax())
+            items = data.items[(choice == UNPARSED) & (benchmark == worst)][:2].tolist()
+            said = replies.get((model, str(names[worst])))
+            account.warn(
+                "Many answers are unparsed. Check the prompt, the token limit and the extraction",
+                f"{model} ({lost[many].sum():,} of {asked[many].sum():,} on "
+                f"{listing(names[many].tolist(), 2)}, such as "
+                f"{'replies ending ' + some(said) if said else 'items ' + some(items)})",
+            )
+    _below_chance(data, account, singly=len({run.path for run in runs}) > 1)
+    _identical(data, account)
+    _apart(data, account)
 
 
-def _surprise(right: float, n: float, chance: float) -> float:
-    """Minus the log of Chernoff's bound on the probability that guesses get so few right."""
-    share = right / n
-    terms = ((share, chance), (1 - share, 1 - chance))
-    return n * sum(p * math.log(p / q) for p, q in terms if p) if share < chance else 0.0
+def _surprise(right: Any, chance: Any, n: Any) -> Any:
+    """Minus the log of Chernoff's bound on the probability that `n` guesses get so few right."""
+    terms = ((right, chance), (n - right, n - chance))
+    return (right < chance) * sum(k * np.log((k + 1e-9) / (mean + 1e-9)) for k, mean in terms)
 
 
-def _below_chance(
-    data: Responses,
-    names: np.ndarray,
-    benchmark: Int[np.ndarray, " items"],
-    account: Account,
-    *,
-    singly: bool,
-) -> None:
+def _below_chance(data: Responses, account: Account, *, singly: bool) -> None:
     """Each LLM is judged overall and, if it could be one file that was misread, by benchmark.
 
     Within one file, a benchmark is judged by the whole fleet: weak LLMs do fall for traps.
     """
+    names, benchmark = np.unique(data.benchmark, return_inverse=True)
     guess, bar = 1 / data.n_options, math.log(data.n_llms * (len(names) + 1) / _FALSE_ALARMS)
     judged = data.answered & ~optionless(data)
     fleet = np.bincount(benchmark, (judged & data.correct).sum(0) - judged.sum(0) * guess) < 0
     for model, choice, used in zip(data.models.tolist(), data.choice, judged, strict=True):
-        weights = (used & (choice == data.key), used, used * guess)
-        right, n, chance = (np.bincount(benchmark, w, len(names)) for w in weights)
-        low = [
-            b
-            for b in np.flatnonzero((right < chance) & (fleet | singly))
-            if _surprise(right[b], n[b], chance[b] / n[b]) > bar
-        ]
-        if not low and n.any() and _surprise(right.sum(), n.sum(), chance.sum() / n.sum()) > bar:
-            low = np.flatnonzero(n).tolist()
-        if not low:
-            continue
-        wrong = np.flatnonzero(
-            used & np.isin(benchmark, low) & (choice != data.key) & (choice >= 0)
-        )
-        example = "".join(
-            f"; on item {data.items[i]} it chose {LETTERS[choice[i]]}, and the key is "
-            f"{LETTERS[data.key[i]]}"
-            for i in wrong[:1]
-        )
-        total = n[low].sum()
-        account.warn(
-            "Accuracy is below chance. Unless the items mislead these LLMs, keys and answers "
-            "count from different numbers or belong to different items",
-            f"{model} ({right[low].sum() / total:.0%} against {chance[low].sum() / total:.0%} on "
-            f"{listing(names[low].tolist(), 2)}{example})",
-        )
+        weights = (used & (choice == data.key), used * guess, used)
+        counts = np.array([np.bincount(benchmark, w, len(names)) for w in weights])
+        low = (_surprise(*counts) > bar) & (fleet | singly)
+        if low.any() or (low := (counts[2] > 0) & (_surprise(*counts.sum(1)) > bar)).any():
+            right, chance, n = counts[:, low].sum(1)
+            i = np.argmax(used & low[benchmark] & (choice != data.key) & (choice >= 0))
+            said, key = LETTERS[choice[i]], LETTERS[data.key[i]]
+            example = f"; on item {data.items[i]} it chose {said}, and the key is {key}"
+            account.warn(
+                "Accuracy is below chance. Unless the items mislead these LLMs, keys and answers "
+                "count from different numbers or belong to different items",
+                f"{model} ({right / n:.0%} against {chance / n:.0%} on "
+                f"{listing(names[low].tolist(), 2)}{example if choice[i] >= 0 else ''})",
+            )
 
 
 def _identical(data: Responses, account: Account) -> None:
-    alike = defaultdict(list)
+    alike, step = defaultdict(list), max(1, data.n_items // 1000)
     for j, choice in enumerate(data.choice):
         # Runs with the same choices are told apart by a sample of their probabilities or scores.
-        extra = (
-            a[j, :: max(1, data.n_items // 1000)]
-            for a in (data.probs, data.partial)
-            if a is not None
-        )
+        extra = (values[j, ::step] for values in (data.probs, data.partial) if values is not None)
         alike[choice.tobytes(), *(values.tobytes() for values in extra)].append(j)
     for group in (group for group in alike.values() if len(group) > 1):
         used, right = data.answered[group[0]], data.correct[group[0]]

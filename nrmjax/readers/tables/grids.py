@@ -1,196 +1,135 @@
-"""CSV, TSV, xlsx, Parquet, JSON Lines and DataFrames, each turned into a `Table`."""
+"""CSV, TSV, xlsx, Parquet, JSON and DataFrames, each turned into a `Table`."""
 
 import functools
 import itertools
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nrmjax.data.responses import LETTERS
 from nrmjax.errors import InputError
-from nrmjax.files import limits
+from nrmjax.files import limits, rows
 from nrmjax.files.fields import parse_list
-from nrmjax.files.parquet import open_parquet
-from nrmjax.files.rows import (
-    HEAD_ROWS,
-    NotDelimitedError,
-    Row,
-    cell_text,
-    filled,
-    header_at,
-    text_rows,
-    under,
-    worksheets,
-)
 from nrmjax.files.sources import Source
-from nrmjax.readers.columns import known_names
+from nrmjax.files.writing import unguard
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import UNKNOWN, Skip
-from nrmjax.readers.tables import nested
-from nrmjax.readers.tables.table import Table
+from nrmjax.readers.tables.names import known_names
+from nrmjax.readers.tables.table import Table, texts
 
 _CHUNK_CELLS = 500_000
-_VECTORS = {"probs": "p", "probabilities": "p", "logprobs": "logprob"}
+_DEPTH = 4
+_OBJECT = re.compile(r"\{['\"]")
 
 
-def _table(source: Source, name: str, lines: Iterator[Row], context: Context) -> Table:
-    head = list(itertools.islice(lines, HEAD_ROWS))
-    if not head:
+def _check_size(name: str, n_rows: int, width: int) -> None:
+    if n_rows * width > limits.MAX_TABLE_CELLS:
+        limit = f"the limit of {limits.MAX_TABLE_CELLS:,} cells"
+        raise InputError(f"{name}: it is past {limit}. Split it, or use Responses.from_arrays.")
+
+
+def _flat(title: str, values: Any, depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
+    """A column of objects gives one for each field, under a name such as `metadata.subject`."""
+    head = values[:10].to_pylist() if isinstance(values, pa.ChunkedArray) else values
+    first = next((value for value in head if value is not None), None)
+    if head is not values and (pa.types.is_nested(values.type) or _OBJECT.match(str(first))):
+        values = [parse_list(v) or v if type(v) is str else v for v in values.to_pylist()]
+        first = next(filter(None, values), None)
+    if depth and isinstance(first, dict):
+        objects = [value if isinstance(value, dict) else {} for value in values]
+        names = dict.fromkeys(itertools.chain.from_iterable(objects))
+        # Objects that each have names of their own, such as tokens, are values and not fields.
+        if len(names) <= 50 * max(map(len, objects)) and (any(objects[1:]) or len(values) < 3):
+            for name in names:
+                yield from _flat(f"{title}.{name}", [each.get(name) for each in objects], depth - 1)
+            return
+    yield title, texts(values)
+
+
+def _table(name: str, path: str, label: str, columns: Iterable[tuple[Any, Any]]) -> Table:
+    flat = []
+    for j, (title, values) in enumerate(columns):
+        flat += _flat(rows.cell_text(title).strip() or f"Unnamed: {j}", values)
+    twice = frozenset(title for title, n in Counter(title for title, _ in flat).items() if n > 1)
+    lines = np.arange(len(flat[0][1]) if flat else 0) + 1
+    return Table(name, path, label, dict(flat), lines, "row", twice)
+
+
+def _from_rows(source: Source, name: str, lines: Iterator[rows.Row], known: rows.Known) -> Table:
+    if not (head := list(itertools.islice(lines, rows.HEAD_ROWS))):
         raise Skip("it is empty")
-    at = header_at(head, functools.partial(known_names, given=context.columns), 3)
-    header = list(head[at][1])
+    header = list(head[at := rows.header_at(head, known, 3)][1])
     while not header[-1].strip():
         header.pop()
-    width = len(header)
-    table = Table(name, str(source.path), source.path.stem, header, [], np.empty(0, int))
-    # Prose and other strays are known by their first lines, and are not held to a table's rules.
-    regular = sum(len(row) >= width >= filled(row) for _, row in head[at + 1 :])
-    if width < 2 or (not known_names(header, context.columns) and 2 * regular < len(head) - at - 1):
+    if len(header) < 2:
         raise Skip(UNKNOWN)
-
+    width, numbers, cells = len(header), array("q"), []
     chunks: list[list[Any]] = [[] for _ in header]
-    numbers, cells = array("q"), []
 
     def flush() -> None:
-        _check_cells(name, len(numbers), width)
+        _check_size(name, len(numbers), width)
         for j, column in enumerate(chunks):
             column.append(pa.array(cells[j::width], pa.large_string()))
         cells.clear()
 
-    for number, row in under(header, itertools.chain(head[at + 1 :], lines)):
+    for number, row in rows.under(header, itertools.chain(head[at + 1 :], lines)):
         if len(row) != width:
+            if not known(header):  # prose is not held to a table's rules
+                raise Skip(UNKNOWN)
             source.place = number
-            raise _misfit(source, len(row), width, known_names(header, context.columns))
+            fix = "Complete it" if len(row) < width else "Quote cells that hold the separator"
+            raise source.error(f"this row has {len(row)} cells, but the header has {width}. {fix}.")
         numbers.append(number)
         cells += row
         if len(cells) > _CHUNK_CELLS:
             flush()
     flush()
-    table.header = [cell.strip() for cell in header]
-    table.cells = [pa.chunked_array(column, pa.large_string()) for column in chunks]
+    columns = zip(map(unguard, header), map(pa.chunked_array, chunks), strict=True)
+    table = _table(name, str(source.path), source.path.stem, columns)
     table.lines = np.array(numbers, int)
-    return _spread_columns(table)
-
-
-def _misfit(source: Source, found: int, width: int, known: int) -> Exception:
-    if not known:
-        return Skip(f"not a table of responses: line {source.place} does not fit its header")
-    fix = "Complete or remove it" if found < width else "Quote cells that hold the separator"
-    return source.error(f"this row has {found} cells, but the header has {width}. {fix}.")
-
-
-def _check_cells(name: str, rows: int, width: int) -> None:
-    if rows * width > limits.MAX_TABLE_CELLS:
-        raise InputError(
-            f"{name}: the table is past the limit of {limits.MAX_TABLE_CELLS:,} cells. "
-            "Split it, or build the responses with Responses.from_arrays."
-        )
-
-
-def from_text(source: Source, context: Context) -> Table:
-    if "\0" in (text := source.utf8()[: 1 << 18].decode(errors="ignore")):
-        tabular = source.path.suffix.lower() in (".csv", ".tsv")
-        raise Skip("it holds NUL bytes; save it as CSV again" if tabular else UNKNOWN, loud=tabular)
-    known = functools.partial(known_names, given=context.columns)
-    try:
-        table = _table(source, source.name, text_rows(source, known), context)
-    except NotDelimitedError:
-        if all(known(re.split('[",;\t|]', row)) < 2 for row in text.splitlines()[:HEAD_ROWS]):
-            raise Skip(f"not a table of responses: line {source.place} is not CSV") from None
-        raise
-    table.unit, table.guarded = "line", True
     return table
 
 
-def from_workbook(source: Source, context: Context) -> Iterator[Table]:
-    for title, lines, alone in worksheets(source):
-        name = f"{source.name} › {title}"
+def from_file(source: Source, kind: str, context: Context) -> Iterator[Table]:
+    """The table of a text or Parquet file, or each worksheet's."""
+    known = functools.partial(known_names, given=list(context.columns.values()))
+    if kind == "parquet":
+        with source.parquet() as file:
+            _check_size(source.name, file.metadata.num_rows, file.metadata.num_columns)
+            whole = file.read()
+        titles = (re.sub(r"\A__index_level_\d+__", "", title) for title in whole.column_names)
+        columns = zip(titles, whole.columns, strict=True)
+        yield _table(source.name, str(source.path), source.path.stem, columns)
+    elif kind == "text":
         try:
-            table = _table(source, name, lines, context)
-        except Skip as skip:
-            context.account.skip(name, str(skip))
-            continue
-        table.label = table.label if alone else title
+            table = _from_rows(source, source.name, rows.text_rows(source, known), known)
+        except rows.NotDelimitedError:
+            if source.path.suffix.lower() in (".csv", ".tsv"):
+                raise
+            raise Skip(UNKNOWN) from None
+        table.unit = "line"
         yield table
-
-
-def _spread(row: dict[str, Any]) -> dict[str, Any]:
-    """Give each option of a list or mapping of probabilities its own field."""
-    if isinstance(row.get("responses"), dict):  # py-irt's layout: a row of a wide table
-        row.update(row.pop("responses"))
-    for name in _VECTORS.keys() & row.keys():
-        value = parse_list(row[name]) if isinstance(row[name], str) else row[name]
-        if isinstance(value, list | tuple | np.ndarray):
-            value = dict(zip([*LETTERS, "AA"], value, strict=False))
-        if isinstance(value, dict):
-            del row[name]
-            row.update({f"{_VECTORS[name]}_{k}": v for k, v in value.items()})
-    return row
-
-
-def _from_rows(table: Table, rows: Iterable[tuple[Any, dict[str, Any]]]) -> Table:
-    chunks: dict[str, list[Any]] = {}
-    numbers: list[int] = []
-    rows = iter(rows)
-    while chunk := [(n, _spread(row)) for n, row in itertools.islice(rows, 10_000)]:
-        for name in dict.fromkeys(name for _, row in chunk for name in row):
-            if name not in chunks:
-                _check_cells(table.name, len(numbers) + len(chunk), len(chunks) + 1)
-                chunks[name] = [pa.nulls(len(numbers), pa.large_string())]
-        _check_cells(table.name, len(numbers) + len(chunk), len(chunks))
-        for name, column in chunks.items():
-            column.append(
-                pa.array([cell_text(row.get(name)) for _, row in chunk], pa.large_string())
-            )
-        numbers += [n for n, _ in chunk]
-    cells = [pa.chunked_array(column) for column in chunks.values()]
-    table.header, table.cells, table.lines = list(chunks), cells, np.array(numbers, int)
-    return table
-
-
-def _spread_columns(table: Table) -> Table:
-    for j in [j for j, title in enumerate(table.header) if title in _VECTORS][::-1]:
-        title, cells = table.header.pop(j), table.cells.pop(j).to_pylist()
-        part = Table(table.name, table.path, table.label, [], [], table.lines)
-        _from_rows(part, enumerate({title: cell} for cell in cells))
-        table.header += part.header
-        table.cells += part.cells
-    return table
-
-
-def from_json(source: Source, context: Context) -> Table:
-    rows = (
-        (source.place if isinstance(source.place, int) else n, row)
-        for n, row in enumerate(nested.records(source, context), 1)
-    )
-    table = Table(source.name, str(source.path), source.path.stem, [], [], np.empty(0, int), "line")
-    return _from_rows(table, rows)
-
-
-def _from_columns(name: str, path: str, label: str, header: list[str], columns: list[Any]) -> Table:
-    def text(column: Any) -> Any:
+    for title, lines, alone in rows.worksheets(source) if kind == "xlsx" else ():
         try:
-            return pa.chunked_array([column]).cast(pa.large_string())
-        except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
-            values = column.to_pylist() if isinstance(column, pa.Array) else column
-            return pa.chunked_array([[cell_text(value) for value in values]], pa.large_string())
-
-    n_rows = len(columns[0]) if columns else 0
-    cells = list(map(text, columns))
-    return _spread_columns(Table(name, path, label, header, cells, np.arange(1, n_rows + 1)))
+            table = _from_rows(source, f"{source.name} › {title}", lines, known)
+        except Skip as skip:
+            context.account.skip(f"{source.name} › {title}", str(skip))
+        else:
+            table.label = table.label if alone else title
+            yield table
 
 
-def from_parquet(source: Source) -> Table:
-    with open_parquet(source) as file:
-        _check_cells(source.name, file.metadata.num_rows, file.metadata.num_columns)
-        whole = file.read()
-    header = ["" if name == "__index_level_0__" else name for name in whole.column_names]
-    columns = [column.combine_chunks() for column in whole.columns]
-    return _from_columns(source.name, str(source.path), source.path.stem, header, columns)
+def from_records(source: Source, records: Sequence[dict[str, Any]]) -> Table:
+    names = dict.fromkeys(itertools.chain.from_iterable(records))
+    _check_size(source.name, len(records), len(names))
+    columns = ((name, [record.get(name) for record in records]) for name in names)
+    table = _table(source.name, str(source.path), source.path.stem, columns)
+    table.unit = "record"
+    return table
 
 
 def from_frame(frame: Any, name: str) -> Table:
@@ -198,18 +137,13 @@ def from_frame(frame: Any, name: str) -> Table:
 
     def values(series: Any) -> Any:
         try:
-            array = pa.array(series, from_pandas=True)
-            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        except (pa.ArrowException, OverflowError, UnicodeError):
+            return pa.chunked_array([pa.array(series, from_pandas=True)]).cast(pa.large_string())
+        except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
             return series.astype(object).where(series.notna(), None).tolist()
 
-    _check_cells(name, *frame.shape)
-    header, columns = [], []
-    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
-        for level, title in enumerate(frame.index.names):
-            header.append(cell_text(title))
-            columns.append(values(frame.index.get_level_values(level).to_series()))
-    for title, series in frame.items():
-        header.append(cell_text(title).strip())
-        columns.append(values(series))
-    return _from_columns(name, name, name, header, columns)
+    _check_size(name, *frame.shape)
+    index = frame.index
+    levels = enumerate(index.names) if any(index.names) or index.dtype.kind not in "iu" else ()
+    columns = [(title, index.get_level_values(k).to_series()) for k, title in levels]
+    columns = ((title, values(series)) for title, series in (*columns, *frame.items()))
+    return _table(name, name, name, columns)

@@ -3,132 +3,76 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from nrmjax.readers.context import Context
 from nrmjax.readers.record import Item
 from nrmjax.readers.tables import cells
 from nrmjax.readers.tables.fields import Fields
 from nrmjax.replies import labels
-from nrmjax.replies.answers import by_text
 
-_MANY = 30  # answers, in which an LLM all but surely chooses every option
+Cells = Int[np.ndarray, " answers"]  # -1 where a cell is not of the kind
 
-
-def _picks(
-    fields: Fields, items: Sequence[Item], codes: np.ndarray, labelled: np.ndarray, numbered: bool
-) -> np.ndarray:
-    """Each row's choice if it is the number of an option, and otherwise -1."""
-    if (choice := fields.columns.get("choice")) is None:
-        return np.full(len(codes), -1)
-    picks = choice.map(cells.option_number, int)
-    picks[~labelled[codes]] = -1
-    if not numbered and (picks >= 0).any():
-        lettered = choice.map(cells.is_letter, bool)
-        picks[:] = picks if (picks >= 0).sum() * 10 > lettered.sum() else -1  # stray numbers
-        rows = np.flatnonzero(picks >= 0)[:10_000].tolist()
-        spelled = sum(by_text(choice.at(row), items[int(codes[row])].options) >= 0 for row in rows)
-        picks[:] = -1 if spelled > 0.8 * len(rows) else picks  # the options' own text
-    return picks
+_MANY = 20  # keys, among which the first option all but surely occurs
 
 
-def _check_shift(fields: Fields, keys: np.ndarray, picks: np.ndarray, context: Context) -> None:
+def _check_shift(fields: Fields, keys: Cells, picks: Cells) -> None:
     """Notice an LLM whose choices count from 1 where the keys count from 0, or the reverse."""
-    if not (rows := np.flatnonzero((keys >= 0) & (picks >= 0))).size:
+    if not (both := (keys >= 0) & (picks >= 0)).any() or (low := int(keys[both].min())) > 1:
         return
-    models = fields.columns.get("model")
-    llm = np.zeros(len(rows), int) if models is None else models.codes[rows]
-    keys, picks = keys[rows], picks[rows]
-    low, high, right = keys.min(), keys.max(), np.bincount(llm, picks == keys)
-    if low > 1:
-        return
-    shift, first, past = (1, low, high + 1) if low == 0 else (-1, high, 0)
-    shifted = np.bincount(llm, picks == keys + shift)
-    never, beyond = np.bincount(llm, picks == first) == 0, np.bincount(llm, picks == past) > 0
-    n = np.bincount(llm)
-    odd = never & beyond & ((shifted > right) | (n >= _MANY) & (2 * shifted > right) & (shift > 0))
-    odd |= never & (n >= _MANY) & (shifted > 0.6 * n) & (np.bincount(keys).max() < 0.6 * len(keys))
-    if not odd.any():
-        return
-    j = int(odd.argmax())
-    who = "the choices" if models is None else f"the choices of {models.values[j]!r}"
-    doubt = (
-        f"the keys seem to count from {low} and {who} from {1 - low}: {right[j]:,.0f} of {n[j]:,} "
-        f"are right as they stand, and {shifted[j]:,.0f} if so. Give `--count-from {low} "
-        f"--choices-from {1 - low}`, or `--count-from {low} --choices-from {low}` if they are alike"
-    )
-    if odd.sum() < (n > 0).sum():
-        doubt += ". LLMs that differ in this need files of their own, each with --for"
-    error = fields.error(rows[np.argmax(llm == j)], f"{doubt}.")
-    if context.count_from is None:
-        raise error
-    context.account.warn(str(error))
+    llm, keys, picks = fields.groups("model")[0][both], keys[both], picks[both]
+    shift, first, past = (1, 0, keys.max() + 1) if low == 0 else (-1, keys.max(), 0)
+    tests = (picks == keys, picks == keys + shift, picks == first, picks == past, picks >= 0)
+    right, shifted, firsts, beyond, n = (np.bincount(llm, test) for test in tests)
+    odd = (firsts == 0) & (shifted > right) & ((beyond > 0) | (shifted > 0.6 * n + _MANY / 2))
+    if odd.any():
+        fixes = [{"count_from": low, "choices_from": 1 - low}] * int(odd.sum() == (n > 0).sum())
+        problem = f"the keys seem to count from {low}, and the choices from {1 - low}."
+        problem += "" if fixes else " LLMs that differ in this need files of their own, and --for."
+        raise fields.misfit(np.flatnonzero(both)[odd[llm]][0], problem, *fixes, doubt=True)
 
 
 def counted_from(
     fields: Fields,
     items: Sequence[Item],
-    places: Int[np.ndarray, " items"],
-    keys: Int[np.ndarray, " items"],
-    sizes: Int[np.ndarray, " items"],
-    codes: Int[np.ndarray, " rows"],
+    codes: Cells,
+    written: Cells,
+    lettered: Bool[np.ndarray, " answers"],
     context: Context,
-) -> tuple[int | None, int | None]:
-    """The base of the keys and that of the choices.
+) -> int | None:
+    """From 0 if a 0 occurs, from 1 if the option count does, or as far more answers are right.
 
-    Args:
-        places: Each key's place from 0, where a letter or text gives it; otherwise -1.
-        keys: Each key's number as written; otherwise -1.
+    Each row's key is a number as `written`, or if it is `lettered` its place from 0.
     """
-    picks = _picks(fields, items, codes, (places >= 0) | (keys >= 0), bool((keys >= 0).any()))
-    places, keys, sizes = places[codes], keys[codes], sizes[codes]
-    if context.choices_from is None:
-        _check_shift(fields, keys, picks, context)
-    else:
-        picks[:] = -1
-    base = context.count_from
-    if base is None and ((keys >= 0) | (picks >= 0)).any():
-        base = _shown(fields, keys, picks, sizes, codes, _right(fields, places, keys, picks))
-    return base, base if context.choices_from is None else context.choices_from
-
-
-def _right(fields: Fields, places: np.ndarray, keys: np.ndarray, picks: np.ndarray) -> list[int]:
-    """Where numbers stand against letters, how many answers are right from 0, and from 1."""
-    gaps = (picks - places)[(picks >= 0) & (places >= 0)]
+    keys, picks = np.where(lettered, -1, written), np.full(len(codes), -1)
+    letters, sizes = picks, np.array([item.n_options for item in items])[codes]
     if choice := fields.columns.get("choice"):
-        letters = choice.map(lambda t: -1 if (k := labels.letter(t)) is None else k, np.int8)
-        gaps = np.append(gaps, (keys - letters)[(keys >= 0) & (letters >= 0)])
-    return [int((gaps == base).sum()) for base in (0, 1)]
-
-
-def _shown(
-    fields: Fields,
-    keys: np.ndarray,
-    picks: np.ndarray,
-    sizes: np.ndarray,
-    codes: np.ndarray,
-    right: list[int],
-) -> int:
-    """From 0 if a 0 occurs, and from 1 if the option count does."""
-    zero, last = (keys == 0) | (picks == 0), (sizes > 0) & ((keys == sizes) | (picks == sizes))
-    likely = int(right[1] >= right[0])
-    fix = f"Give `--count-from {likely}` or `--count-from {1 - likely}` (count_from= in Python)"
-    fix += f": then {right[likely]:,} or {right[1 - likely]:,} answers are right" * any(right)
-    if zero.any() and last.any():
-        raise fields.error(
-            last.argmax(),
-            f"option {sizes[last.argmax()]} of {sizes[last.argmax()]} appears here, but option 0 "
-            f"appears too, so it is unclear what options count from. {fix}.",
+        found = choice.map(lambda text: labels.label(text) or (False, -1), int)
+        positional = np.array([item.positional for item in items])[codes] & (written >= 0)
+        picks, letters = np.where(positional & (found[:, 0] == [[0], [1]]), found[:, 1], -1)
+        rows = np.flatnonzero(picks >= 0)[:1000].tolist() if (keys < 0).all() else []
+        spelled = sum(
+            cells.by_option(choice.at(r), items[int(codes[r])].options) >= 0 for r in rows
         )
-    # A choice of 0 may be a code for "no answer" if no key, among many, is 0, or if far more
-    # answers are right from 1.
-    doubt = (keys != 0).all() and len(np.unique(codes[keys > 0])) >= 20
-    doubt |= (keys != 0).all() and right[1] - right[0] > 3 * np.sqrt(sum(right))
-    if last.any() or (zero.any() and not doubt):
-        return int(last.any())
-    if fields.base is not None:
-        return fields.base
-    raise fields.error(
-        ((keys >= 0) | (picks >= 0)).argmax(),
-        f"the options are numbers, and could count from 0 or from 1. {fix}.",
-    )
+        if rows and (spelled > 0.8 * len(rows) or 10 * (picks >= 0).sum() < (letters >= 0).sum()):
+            picks[:] = -1  # they are the options' own text, or strays among letters
+    if context.choices_from is None:
+        _check_shift(fields, keys, picks)
+    numbers = np.stack([keys, picks] if context.choices_from is None else [keys])
+    if context.count_from is not None or (numbers < 0).all():
+        return context.count_from
+    mixed = ((picks >= 0) & lettered) | ((keys >= 0) & (letters >= 0))
+    gaps = np.where(lettered, picks - written, keys - letters)[mixed]  # a number less its letter
+    right, zero = [(gaps == base).sum() for base in (0, 1)], (numbers == 0).any()
+    if right[1] - right[0] > 2 * np.sqrt(sum(right)) and (keys != 0).all():
+        return 1
+    # Among many keys without a 0, a choice of 0 may be a code for no answer.
+    many = (keys != 0).all() and len(np.unique(codes[keys > 0])) >= _MANY
+    if zero != (many or ((numbers == sizes) & (sizes > 0)).any()):
+        return int(not zero)
+    first = (fields.roles.get("p") or fields.roles.get("logprob") or [""])[0]
+    if first.endswith(("0", "1")) and not zero:  # as in p_0 or p_1
+        return int(first[-1])
+    fixes = ({"count_from": base} for base in ((1, 0) if right[1] >= right[0] else (0, 1)))
+    problem = "the options are numbers, and could count from 0 or from 1."
+    raise fields.misfit((numbers >= 0).any(0).argmax(), problem, *fixes, doubt=True)

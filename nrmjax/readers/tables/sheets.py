@@ -1,173 +1,127 @@
-"""From a table's rows to one sheet per LLM. Items that cannot be used are left out and counted."""
+"""Read a table under one reading, to a sheet per LLM, and hold it to what the table itself says."""
 
-import json
 from collections import Counter
 
 import numpy as np
-from jaxtyping import Bool, Float
 
-from nrmjax.data.checks import MISSING, UNPARSED, WRONG
-from nrmjax.errors import InputError
-from nrmjax.files.rows import BLANKS
-from nrmjax.readers.account import count
+from nrmjax.data.checks import MISSING, UNPARSED
+from nrmjax.files import jsonio
+from nrmjax.files.rows import BLANKS, number
+from nrmjax.readers import verdicts
 from nrmjax.readers.context import Context
-from nrmjax.readers.record import NO_KEY, RIGHT, Run, Skip
-from nrmjax.readers.sheet import Answers, Sheet
+from nrmjax.readers.record import FAILED, NO_KEY, Run
+from nrmjax.readers.sheet import Sheet
+from nrmjax.readers.tables import names
+from nrmjax.readers.tables.answers import credits, failures, read_answers
 from nrmjax.readers.tables.fields import Fields
-from nrmjax.readers.tables.items import OPEN, Items
-from nrmjax.readers.tables.table import Column, Table, combine
-from nrmjax.readers.verdicts import check_verdicts
+from nrmjax.readers.tables.items import OPEN, UNKEYED, Items, read_items
 
-_SCORED = "scored, not multiple choice; `--tasks all` reads such items"
-_MOST_LEFT_OUT = 0.2  # of the items, without a warning
-
-
-class NoKeyError(InputError):
-    """Most items of a table have no key."""
+_SCORED = "scored, not multiple choice; see --tasks all"
+_OF_LLMS = ("model", "revision", "shots")
+_MOST_LEFT_OUT = 0.2  # of the answers, without a warning
 
 
-def _score(
-    name: str, fields: Fields, found: Items, answers: Answers, credit: np.ndarray, context: Context
-) -> dict[int, str]:
-    """Let `credit` stand for the answers to items without a key, and for answers that name no
-    option. Returns the items that this makes usable or not, with the reason if not."""
-    items, codes = found.items, found.codes
-    given, between = credit >= 0, (credit > 0) & (credit < 1)
-    named = "choice" in fields.columns or fields.widths is not None
-    if between.any() and not named:
-        items[:] = [item._replace(key=NO_KEY, n_options=0) for item in items]
-    keyless = np.array([item.key == NO_KEY for item in items])[codes]
-    rows = given & (
-        keyless | (answers.choice == MISSING) & ~between & ("choice" not in fields.columns)
-    )
-    answers.choice[keyless & (answers.choice >= 0)] = UNPARSED
-    answers.choice[rows] = np.where(credit[rows] >= 0.5, RIGHT, WRONG)
-    if not named:
-        answers.choice[credit < 0] = UNPARSED
-    if not named and np.isnan(credit).any() and given.sum() > 3 and (credit[given] == 1).all():
-        text = "Every verdict is right, and empty cells count as never asked. Put 0 where wrong"
-        context.account.warn(text, name)
-    if answers.probs is not None:
-        answers.probs[keyless] = np.nan
-    if (partial := between & (keyless | ("positional" in fields.columns))).any():
-        answers.partial = np.where(partial, credit, np.nan).astype(np.float32)
-    scored = np.unique(codes[keyless & given]).tolist()
-    if "positional" in fields.columns:  # `convert` wrote it, and each item is there to stay
-        return dict.fromkeys(np.unique(codes[keyless]).tolist(), "")
+def _reasons(
+    fields: Fields, found: Items, credit: np.ndarray, asked: np.ndarray, context: Context
+) -> np.ndarray:
+    """Why each row's item cannot be used, or else nothing. If most cannot, something is wrong."""
+    reasons, codes = np.full(len(found.items), "", object), found.codes
     wanted = context.tasks == "all" or isinstance(context.metric, str)
-    plain = not between.any() and not named  # right or wrong, and no more
-    return {
-        v: "" if wanted or (plain and v not in found.faults) else _SCORED
-        for v in scored
-        if found.faults.get(v, OPEN) == OPEN
-    }
+    plain = not ((credit > 0) & (credit < 1)).any()  # right or wrong, and no more
+    marked = np.bincount(codes, ~np.isnan(credit)) > 0
+    for v, fault in found.faults.items():
+        scored = marked[v] and fault in (OPEN, UNKEYED)
+        reasons[v] = fault if not scored else "" if wanted or (plain and fault != OPEN) else _SCORED
+    lost = (reasons != "")[codes] & asked
+    for reason, times in Counter(reasons[codes[lost]]).most_common(1):
+        row, whole = int(np.argmax(lost & (reasons[codes] == reason))), lost.sum() == asked.sum()
+        if whole and reason == _SCORED:
+            raise fields.misfit(row, f"its answers are {_SCORED}.", {"tasks": "all"}, doubt=True)
+        if whole or (reason == UNKEYED and 2 * times > asked.sum()):
+            fix = "Give the keys with --key-file or --column key=NAME, or verdicts as correct=NAME"
+            raise fields.misfit(row, f"item {found.items[codes[row]].id!r} has {reason}. {fix}.")
+        if lost.sum() > _MOST_LEFT_OUT * asked.sum():
+            context.account.warn(f"Many items are left out ({reason})", fields.table.name)
+    return reasons[codes]
 
 
-def _usable(
-    table: Table,
-    fields: Fields,
-    found: Items,
-    reasons: dict[int, str],
-    asked: np.ndarray,
-    context: Context,
-) -> Bool[np.ndarray, " rows"]:
-    """The rows to keep. If most items cannot be used, something else is wrong."""
-    items, codes = found.items, found.codes
-    kept = np.ones(len(items), bool)
-    kept[list(reasons)] = False
-    rows = np.flatnonzero(~kept[codes] & asked)
-    lost = {items[v][:2] for v in np.unique(codes[rows])}
-    if not lost:
-        return kept[codes]
-    n_items = len({item[:2] for item in items})
-    tally = Counter(reasons[v] for v in codes[rows].tolist())
-    reason = tally.most_common(1)[0][0]
-    row = next(row for row in rows if reasons[codes[row]] == reason)
-    name = items[codes[row]].id
-    if reason == "no key" and 2 * len(lost) > n_items:
-        raise NoKeyError(str(fields.error(row, f"item {name!r} has no key")))
-    if not kept.any():
-        if reason == _SCORED:
-            raise Skip(f"its answers are {_SCORED}", loud=True)
-        key = fields.columns["key"].at(row) if "key" in fields.columns else ""
-        raise Skip(
-            f"no item has a key that names one of 2 to 26 options (item {name!r} has "
-            f"{key[:40]!r}); name the columns with --column key=NAME and options=NAME, or a "
-            f"verdict's with --column correct=NAME; it has {table.listing()}",
-            loud=True,
-        )
-    for why, times in tally.items():
-        context.account.leave_out(Run("", None, "table", table.name, table.path), why, times)
-    if len(lost) > _MOST_LEFT_OUT * n_items:
-        text = f"Many of a table's items are left out ({reason})"
-        context.account.warn(text, f"{table.name} ({len(lost):,} of {count(n_items, 'item')})")
-    return kept[codes]
+def _run(fields: Fields, rows: np.ndarray, context: Context) -> Run:
+    table, columns = fields.table, fields.columns
+    own = {role: columns[role].at(rows[0]) for role in _OF_LLMS if role in columns}
+    title = "" if "choice" in context.columns else (*fields.roles.get("choice", ()), "")[0]
+    # A lone column of answers may bear the name of its LLM.
+    label = title if title and names.rank("choice", title) == names.BARE else table.label
+    if not (model := own.get("model", label)):
+        raise fields.misfit(rows[0], "the LLM has no name. Fill it in on every row.")
+    if own.get("revision", "").lower() not in (*BLANKS, "main"):
+        model += f"@{own['revision']}"
+    run = Run(model, None, "table", table.name, table.path, "model" not in own)
+    run.sampled = "sample" in columns
+    if (shots := own.get("shots", "")).lower() not in BLANKS:
+        run.protocol["shots"] = int(shots) if shots.isdecimal() else shots
+    carried = {}
+    for role in columns.keys() & {"runs", "gaps"}:
+        column = columns[role].take(rows)
+        lists = [jsonio.value(column.at(row)) for row in np.flatnonzero(~column.blank())]
+        carried[role] = [e for each in lists for e in (each if isinstance(each, list) else [None])]
+        if not all(isinstance(entry, dict) for entry in carried[role]):
+            raise fields.misfit(rows[0], f"{role} is not a JSON list of objects. Empty its cells.")
+    run.carried = carried.get("runs")
+    context.account.carry(carried.get("gaps", ()), table.path)
+    return run
 
 
-def split(
-    table: Table,
-    fields: Fields,
-    found: Items,
-    answers: Answers,
-    credit: Float[np.ndarray, " rows"] | None,
-    context: Context,
-) -> list[Sheet]:
-    """One sheet per LLM, in order of appearance. `credit` is the table's own verdict or score."""
-    items, codes = found.items, found.codes
-    asked = answers.choice != MISSING
-    reasons = {v: found.faults.get(v, "no key") for v, i in enumerate(items) if i.key == NO_KEY}
-    if credit is not None:
-        if "choice" not in fields.columns and fields.widths is None:
-            reasons = {v: reason for v, reason in reasons.items() if v in found.faults}
-        reasons |= _score(table.name, fields, found, answers, credit, context)
-        reasons = {v: reason for v, reason in reasons.items() if reason}
-        asked |= credit >= 0
-    kept = _usable(table, fields, found, reasons, asked, context) if reasons else None
-    keys = np.array([item.key for item in items], np.int8)[codes]
-    verdicts = None
-    if credit is not None and ("choice" in fields.columns or fields.widths is not None):
-        checked = (keys >= 0) & (credit >= 0) & (answers.choice != MISSING)
-        if not (checked & (credit > 0) & (credit < 1)).any():  # or it is a confidence
-            verdicts = np.where(checked, credit, np.nan)
-    models = fields.columns.get("model") or Column(np.zeros(len(codes), int), [table.label])
-    if (
-        unnamed := models.map(lambda name: not name, bool) & (True if kept is None else kept)
-    ).any():
-        raise fields.error(unnamed.argmax(), "the LLM has no name. Fill it in on every row.")
-    numbers = [-1 if v in reasons else context.number(item) for v, item in enumerate(items)]
-    numbers = np.array(numbers, np.int32)[codes]
-    marks = [fields.columns.get(role) for role in ("revision", "shots")]
-    llms, first = combine([column.codes for column in (models, *marks) if column])
-    order = np.argsort(llms, kind="stable")
-    sheets = []
-    for start, rows in zip(first, np.split(order, np.cumsum(np.bincount(llms))[:-1]), strict=True):
-        if kept is not None and not len(rows := rows[kept[rows]]):
+def read_sheets(fields: Fields, context: Context) -> list[Sheet]:
+    """One sheet per LLM, in order of appearance."""
+    columns, found, credit = fields.columns, read_items(fields, context), credits(fields)
+    named, between = "choice" in columns or fields.scores is not None, (credit > 0) & (credit < 1)
+    if between.any() and not named:  # such scores do not say which option was chosen
+        found.items[:] = [item._replace(key=NO_KEY, n_options=0) for item in found.items]
+        found.faults.update(dict.fromkeys(range(len(found.items)), OPEN) | found.faults)
+    items, codes, answers = found.items, found.codes, read_answers(fields, found, context)
+    key, choice = np.array([item.key for item in items], np.int8)[codes], answers.choice
+    asked = (choice != MISSING) | ~np.isnan(credit)
+    choice[asked & ((choice == MISSING) | (key < 0))] = UNPARSED
+    # The verdict is the answer where there is no key, or no option is on record.
+    ours = "positional" in columns  # `convert` wrote it, and each item is there to stay
+    silent = (credit == 0) & (not ours and "choice" in columns and columns["choice"].blank())
+    stands = (credit >= 0) & ((key < 0) | (not named)) & ~silent
+    verdicts.follow(answers, stands, credit, pooled=ours)
+    if ours and between.any():
+        answers.partial = np.where(between, credit, np.nan).astype(np.float32)
+    if not named and 3 < asked.sum() < len(asked) and (credit[asked] == 1).all():
+        text = "Every verdict is right, and empty cells count as never asked. Put 0 where wrong"
+        context.account.warn(text, fields.table.name)
+    reasons = np.full(len(key), "", object)
+    if not ours:
+        failed = failures(fields, choice, credit)
+        reasons = _reasons(fields, found, credit, asked & ~failed, context)
+        reasons[failed] = FAILED
+    lost, sheets = reasons != "", []
+    checked = np.where((key >= 0) & ~stands & ~(between & (key >= 0)).any(), credit, np.nan)
+    numbers, used = np.full(len(items), -1, np.int32), np.unique(codes[~lost])
+    numbers[used] = context.numbers(items[v] for v in used.tolist())
+    llms = fields.groups(*_OF_LLMS)[0]
+    for rows in np.split(np.argsort(llms, kind="stable"), np.cumsum(np.bincount(llms))[:-1]):
+        run = _run(fields, rows, context)
+        for reason, times in Counter(reasons[rows[(lost & asked)[rows]]]).items():
+            context.account.leave_out(run, reason, times)
+        if not len(rows := rows[~lost[rows]]):
             continue
-        revision, shots = (column.at(start) if column else "" for column in marks)
-        suffix = "" if revision.lower() in (*BLANKS, "main") else f"@{revision}"
-        run = Run(models.at(start) + suffix, None, "table", table.name, table.path)
-        if shots.lower() not in BLANKS:
-            run.protocol["shots"] = int(shots) if shots.isdecimal() else shots
-        run.guessed, run.sampled = "model" not in fields.columns, "sample" in fields.columns
-        if "runs" in fields.columns:
-            run.carried = _entries(fields, "runs", rows)
-        if "gaps" in fields.columns:
-            context.account.carry(_entries(fields, "gaps", rows), table.path)
-        sheets.append(Sheet(run, numbers[rows], own := answers.take(rows)))
-        if verdicts is not None:
-            ids = [items[v].id for v in codes[rows].tolist()]
-            check_verdicts(run, own, keys[rows], verdicts[rows], ids.__getitem__, context)
+        sheets.append(sheet := Sheet(run, numbers[codes[rows]], answers.take(rows)))
+        verdicts.check_verdicts(sheet, key[rows], checked[rows], context)
+        if fields.roles.get("correct") == (context.metric,) and (key[rows] < 0).all():
+            sheet.item, sheet.answers = sheet.item[given := asked[rows]], sheet.answers.take(given)
+            run.protocol["metric"], sheet.scores = context.metric, credit[rows[given]].clip(0)
+        elif (key[rows] < 0).any() and not ours:
+            run.protocol |= {"metric": "correct", "higher_is_better": True, "range": [0, 1]}
+    if not sheets:
+        raise fields.misfit(0, "it holds no answers.")
+    if names.STATED in fields.table.cells:  # the accuracy that a JSON file gives beside its records
+        right = np.where(lost, np.nan, np.where(credit >= 0, credit, choice == key))
+        stated, run = fields.table.column(names.STATED).take(fields.rows), sheets[0].run
+        for k, total in enumerate(map(number, stated.values)):
+            if total is not None and (size := int((stated.codes == k).sum())):
+                run.size, share = size, total / (100 if total > 1 else 1)
+                verdicts.check_total(run, right[stated.codes == k], share, context)
     return sheets
-
-
-def _entries(fields: Fields, role: str, rows: np.ndarray) -> list[dict]:
-    column, runs = fields.columns[role].take(rows), []
-    for row in np.flatnonzero(~column.blank()):
-        try:
-            found = json.loads(column.at(row))
-        except (ValueError, RecursionError):
-            found = None
-        if not isinstance(found, list) or not all(isinstance(run, dict) for run in found):
-            raise fields.error(rows[row], f"{role} is not a JSON list of objects. Empty the cell.")
-        runs += found
-    return runs

@@ -1,8 +1,9 @@
 """A table of text cells, whatever file it came from. Each distinct cell is parsed once."""
 
 import dataclasses
-import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+import fnmatch
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,29 @@ import pyarrow.compute
 from jaxtyping import Bool, Float, Int
 
 from nrmjax.errors import InputError, some
-from nrmjax.files.rows import BLANKS, number
+from nrmjax.files.fields import parse_list
+from nrmjax.files.rows import cell_text, number
 from nrmjax.files.writing import unguard
+from nrmjax.readers import patterns
+from nrmjax.readers.tables.cells import is_blank
+from nrmjax.readers.tables.names import ROW_NUMBER
+
+Roles = dict[str, tuple[str, ...]]  # each role's columns or patterns
+Flags = Mapping[str, Any]  # keywords of `read`
 
 pc: Any = pyarrow.compute  # its functions are generated on import
-_RUNS, _RUN = 8, 25
+_RUNS, _RUN = 8, 20
+
+
+class MisfitError(InputError):
+    """The cells contradict a reading, though under one of the `fixes` they may not.
+
+    With `doubt` the reading fits, but only the user can choose among the fixes.
+    """
+
+    def __init__(self, message: str, fixes: Sequence[Flags] = (), doubt: bool = False) -> None:
+        super().__init__(message)
+        self.fixes, self.doubt = fixes, doubt
 
 
 class Column(NamedTuple):
@@ -27,7 +46,7 @@ class Column(NamedTuple):
     def at(self, row: int | np.integer) -> str:
         return self.values[self.codes[row]]
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray | slice) -> "Column":
         return Column(self.codes[rows], self.values)
 
     def map(self, function: Callable[[str], Any], dtype: type) -> np.ndarray:
@@ -40,154 +59,131 @@ class Column(NamedTuple):
         return Column(codes, list(places))
 
     def blank(self) -> Bool[np.ndarray, " rows"]:
-        return self.map(lambda text: text.lower() in BLANKS, bool)
+        return self.map(is_blank, bool)
 
 
 def combine(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows in order of appearance; also gives the first row of each."""
-    from pandas import factorize
-
     codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        codes = factorize(codes * (int(column.max()) + 1) + column)[0]
+    for k, column in enumerate(columns, 1):
+        codes = codes * (int(column.max()) + 1) + column
+        if k == len(columns) or codes.max() >> 31:
+            codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
     first = np.empty(codes.max() + 1, np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     return codes, first
 
 
-def joined(columns: Sequence[Column]) -> Column:
-    """Several columns as one, with slashes between those of a row's cells that hold anything."""
-    codes, first = combine([column.codes for column in columns])
-    texts = ["/".join(filter(None, (column.at(row) for column in columns))) for row in first]
-    return Column(codes, texts).recode(str)
-
-
-def flags(given: Mapping[str, str], *others: str) -> str:
-    """Flags that name columns, ready for a shell."""
-    words = [word for role, name in given.items() for word in ("--column", f"{role}={name}")]
-    return f"`{shlex.join([*words, *others])}`"
+def texts(values: Any) -> Any:
+    """Values of any kind as a column of a `Table`."""
+    try:
+        if not isinstance(values, pa.ChunkedArray):
+            return pa.chunked_array([pa.array(values, from_pandas=True)]).cast(pa.large_string())
+        return values.cast(pa.large_string())
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
+        return pa.chunked_array([list(map(cell_text, values))], pa.large_string())
 
 
 @dataclasses.dataclass
 class Table:
-    """Each of `cells` is a column: an Arrow array of text, or a `Column`.
+    """`cells` holds each column as an Arrow array of text.
 
     Attributes:
         label: The LLM's name if no column gives one.
-        lines: Each row's line in the file.
-        named: The columns to which the user gave a role.
-        unlisted: The columns that we added or joined, which the account does not name.
+        lines: Each row's place in the file, counted in `unit`s.
+        twice: The titles that several columns have. Only the first of each is kept.
         benchmark: The benchmark that the file's path gives.
+        flags: The flags that choose this table among its file's, at a `cost` to a reading.
+        dropped: The columns that were left out as the table was turned.
     """
 
     name: str
     path: str
     label: str
-    header: list[str]
-    cells: list[Any]
+    cells: dict[str, Any]
     lines: Int[np.ndarray, " rows"]
     unit: str = "row"
-    guarded: bool = False
-    named: set[str] = dataclasses.field(default_factory=set)
-    unlisted: set[str] = dataclasses.field(default_factory=set)
+    twice: frozenset[str] = frozenset()
     benchmark: str | None = None
-    decimal_marks: set[str] = dataclasses.field(default_factory=set)
-    _columns: dict[int, Column] = dataclasses.field(default_factory=dict, init=False)
-    _samples: dict[int, list[str]] = dataclasses.field(default_factory=dict, init=False)
+    flags: Flags = dataclasses.field(default_factory=dict)
+    cost: float = 0
+    dropped: Sequence[str] = ()
 
-    def error(self, row: int | np.integer | None, message: str) -> InputError:
-        place = "" if row is None else f", {self.unit} {self.lines[row]:,}"
-        return InputError(f"{self.name}{place}: {message}")
+    def __post_init__(self) -> None:
+        self._columns: dict[tuple[str | None, ...], Column] = {}
+        self._samples: dict[str, list[str]] = {}
+
+    def where(self, row: Any) -> str:
+        return f"{self.name}, {self.unit} {self.lines[row]:,}"
 
     def listing(self) -> str:
-        return some((title[:60] for title in self.header), 30)
-
-    def ambiguous(self, doubt: str, *readings: Mapping[str, str]) -> InputError:
-        """An error with the columns seen, and the flags for each reading."""
-        fixes = " or ".join(map(flags, readings))
-        return self.error(None, f"{doubt}. The columns are {self.listing()}. Give {fixes}.")
-
-    def add(self, title: str, column: Any) -> int:
-        self.header.append(title)
-        self.cells.append(column)
-        return len(self.header) - 1
-
-    def without(self, columns: Collection[int]) -> "Table":
-        kept = [j for j in range(len(self.header)) if j not in columns]
-        header, cells = [self.header[j] for j in kept], [self.cells[j] for j in kept]
-        return dataclasses.replace(self, header=header, cells=cells)
+        return some((title[:60] for title in self.cells), 30)
 
     def take(self, rows: Int[np.ndarray, " taken"]) -> "Table":
-        """These rows. Where there are more than before, their text is not copied."""
-        more = len(rows) > len(self.lines)
-        cells = [self.column(j) if more else cells for j, cells in enumerate(self.cells)]
-        cells = [column.take(rows) for column in cells]
-        return dataclasses.replace(self, header=[*self.header], cells=cells, lines=self.lines[rows])
+        cells = {title: column.take(rows) for title, column in self.cells.items()}
+        return dataclasses.replace(self, cells=cells, lines=self.lines[rows])
 
-    def stacked(self, columns: Sequence[int | None]) -> Any:
-        """Several columns laid end to end, as an Arrow array. None stands for an empty one."""
-        chunks = []
-        for j in columns:
-            if j is None:
-                chunks.append(pa.nulls(len(self.lines), pa.large_string()))
-            elif isinstance(cells := self.cells[j], Column):
-                chunks.append(pa.array(cells.values, pa.large_string()).take(cells.codes))
-            else:
-                chunks += cells.chunks
-        return pa.chunked_array(chunks, pa.large_string())
+    def find(self, given: str) -> tuple[str, ...] | None:
+        """The columns and patterns that a value of --column stands for; None if one is absent."""
+        found: list[str] = []
+        for part in [given] if given in self.cells else filter(None, given.split(",")):
+            part = re.sub(r"\[(\d+)\]", r".\1", part.strip()) if part not in self.cells else part
+            whole, _, index = part.rpartition(".")
+            if part not in self.cells and whole in self.cells and index.isdecimal():
+                lists = (parse_list(text or "") or () for text in self.cells[whole].to_pylist())
+                self.cells[part] = texts([dict(enumerate(v)).get(int(index)) for v in lists])
+            if part in (*self.cells, ROW_NUMBER):
+                found.append(part)
+            elif patterns.placeholders(part):
+                found += [part] * any(patterns.match(part, title) for title in self.cells) or [""]
+            else:  # in the order of their letters or numbers: 2 comes before 10
+                found += sorted(fnmatch.filter(self.cells, part), key=lambda t: (len(t), t)) or [""]
+        return None if "" in found else tuple(found)
 
-    def _text(self, columns: Sequence[int]) -> Any:
-        return pc.utf8_trim_whitespace(self.stacked(columns).fill_null(""))
+    def matching(self, *parts: str) -> set[str]:
+        """The columns that names and patterns stand for."""
+        wild = [part for part in parts if "{" in part]
+        return {*parts, *(t for t in self.cells for part in wild if patterns.match(part, t))}
 
-    def column(self, j: int, *more: int) -> Column:
-        """One column, or several laid end to end."""
-        if more:
-            return self._encoded([j, *more])
-        if isinstance(self.cells[j], Column):
-            return self.cells[j]
-        if j not in self._columns:
-            self._columns[j] = self._encoded([j])
-        return self._columns[j]
+    def _text(self, titles: Sequence[str | None]) -> Any:
+        if again := self.twice.intersection(titles):
+            raise InputError(f"{self.name}: two columns are named {some(again)}. Rename one.")
+        own = (self.cells[title] if title else texts([""] * len(self.lines)) for title in titles)
+        joined = pa.concat_arrays([chunk for column in own for chunk in column.chunks])
+        return pc.utf8_trim_whitespace(joined.fill_null("") if joined.null_count else joined)
 
-    def _encoded(self, columns: Sequence[int]) -> Column:
-        encoded = self._text(columns).combine_chunks().dictionary_encode()
-        values = encoded.dictionary.to_pylist()
-        values = [unguard(value) for value in values] if self.guarded else values
-        return Column(encoded.indices.to_numpy(), values)
+    def column(self, *titles: str | None) -> Column:
+        """One column, or several laid end to end. None stands for an empty one."""
+        if titles not in self._columns:
+            encoded = self._text(titles).dictionary_encode()
+            values = encoded.dictionary.to_pylist()
+            values = list(map(unguard, values)) if self.unit == "line" else values
+            self._columns[titles] = Column(encoded.indices.to_numpy(), values)
+        return self._columns[titles]
 
-    def sample(self, j: int) -> list[str]:
+    def count(self, titles: Sequence[str]) -> int:
+        """The number of distinct rows in these columns."""
+        varying = [own.codes for own in map(self.column, titles) if len(own.values) > 1]
+        return len(combine(varying)[1]) if varying else 1
+
+    def sample(self, title: str) -> list[str]:
         """A column's cells in a few runs of rows spread over the table, by which to judge it."""
-        if j not in self._samples:
-            cells, step = self.cells[j], max(_RUN, len(self.lines) // _RUNS + 1)
-            starts = range(0, len(self.lines), step)
-            if isinstance(cells, Column):
-                texts = [cells.values[k] for at in starts for k in cells.codes[at : at + _RUN]]
-            else:
-                texts = [text or "" for at in starts for text in cells.slice(at, _RUN).to_pylist()]
-            self._samples[j] = [text.strip() for text in texts]
-        return self._samples[j]
+        if title not in self._samples and title in self.cells:
+            cells, step = self.cells[title], max(_RUN, len(self.lines) // _RUNS + 1)
+            runs = (cells.slice(at, _RUN).to_pylist() for at in range(0, len(self.lines), step))
+            self._samples[title] = [(text or "").strip() for run in runs for text in run]
+        return self._samples.get(title, [])
 
-    def numbers(self, j: int) -> Float[np.ndarray, " rows"]:
-        """A column of numbers, with decimal commas or per cent signs; NaN where blank."""
-        text = self._text([j])
-        for mark in ",.":
-            if (first := pc.index(pc.match_substring(text, mark), True).as_py()) >= 0:
-                self.decimal_marks.add(mark)
-                if len(self.decimal_marks) > 1:
-                    raise self.error(
-                        first,
-                        f"{text[first].as_py()!r} in column {self.header[j]!r} is ambiguous, since "
-                        "the table's numbers use both commas and points. Use one decimal mark "
-                        "and no thousands separator.",
-                    )
+    def numbers(self, *titles: str | None) -> Float[np.ndarray, " rows"]:
+        """As `column`, for numbers with decimal commas or per cent signs; NaN where blank."""
+        text = self._text(titles)
         try:
-            return pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).to_numpy()
+            return pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).to_numpy(False)
         except pa.ArrowInvalid:
-            column = self.column(j)
+            column = self.column(*titles)
         parsed = [number(value.strip("[]")) for value in column.values]
         if None in parsed:
-            row = int(np.argmax(column.codes == parsed.index(None)))
-            raise self.error(
-                row, f"{column.at(row)!r} in column {self.header[j]!r} is not a number. Correct it."
-            )
+            k, row = divmod(int(np.argmax(column.codes == parsed.index(None))), len(self.lines))
+            bad = f"{column.values[parsed.index(None)][:40]!r} in column {titles[k]!r}"
+            raise MisfitError(f"{self.where(row)}: {bad} is not a number. Correct it.")
         return np.array(parsed, float)[column.codes]

@@ -1,5 +1,6 @@
 """`Responses` as a long table that reads back the same."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -15,25 +16,14 @@ from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError
 from nrmjax.files.writing import PathLike, atomic, guard
 
-SUFFIXES = (
-    ".npz",
-    ".csv",
-    ".tsv",
-    ".jsonl",
-    ".parquet",
-    ".xlsx",
-    ".csv.gz",
-    ".tsv.gz",
-    ".jsonl.gz",
-)
+_TEXT = (".csv", ".tsv", ".jsonl")
+SUFFIXES = (".npz", *_TEXT, ".parquet", ".xlsx", *(f"{suffix}.gz" for suffix in _TEXT))
 _SHEET_ROWS, _CELL_LENGTH = 1_048_576, 32_767
 
 
 def suffix_of(path: PathLike) -> str:
-    name = Path(path).name.lower()
-    for suffix in SUFFIXES:
-        if name.endswith(suffix):
-            return suffix
+    for suffix in filter(Path(path).name.lower().endswith, SUFFIXES):
+        return suffix
     raise InputError(f"{path}: the suffix sets the format. Use one of {', '.join(SUFFIXES)}.")
 
 
@@ -87,25 +77,19 @@ def _write_workbook(data: Responses, path: Path, name: PathLike) -> None:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    def check(value: str) -> None:
-        if len(value) > _CELL_LENGTH or ILLEGAL_CHARACTERS_RE.search(value):
-            raise InputError(
-                f"{name}: a worksheet cannot hold {value[:40]!r}…. Write .csv instead."
-            )
-
     def text(value: str) -> Any:
+        if len(value) > _CELL_LENGTH or ILLEGAL_CHARACTERS_RE.search(value):
+            raise InputError(f"{name}: a worksheet cannot hold {value[:40]!r}…. Write .csv.")
         cell = WriteOnlyCell(sheet, value)
         cell.data_type = "s"  # never a formula
         return cell
 
     if (data.choice != MISSING).sum() + data.n_items + data.n_llms >= _SHEET_ROWS:
         raise InputError(f"{name}: a worksheet holds {_SHEET_ROWS:,} rows. Write .csv instead.")
-    for _ in _rows(data, check):
-        pass
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("responses")
-    for row in _rows(data, text):
-        sheet.append(row)
+    with contextlib.closing(sheet := book.create_sheet("responses")):
+        for row in _rows(data, text):
+            sheet.append(row)
     book.save(path)
 
 

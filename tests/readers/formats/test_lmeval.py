@@ -136,7 +136,7 @@ def test_filters_and_unparsed_answers(tmp_path):
     path = lmeval(tmp_path, "m", rows + logs.generated_rows(BANK, "BADC", "loose"))
     assert read(path, expect="--filter loose").choice.tolist() == [[1, -2, -2, 0]]
     assert read(path, filter="loose").choice.tolist() == [KEYS]
-    with pytest.raises(InputError, match=r"no filter is named 'other'.*'loose', 'strict'"):
+    with pytest.raises(InputError, match=r"no filter is named 'other'.*'strict', 'loose'"):
         read(path, filter="other")
 
 

@@ -61,12 +61,11 @@ def command(*words):
 
 
 def as_advised(*words, way=0):
-    """Be refused, and read again with the flags that the refusal prints."""
+    """Read; and if refused, read again with the flags that the refusal prints."""
     try:
-        command(*words)
+        return command(*words)[0]
     except nrmjax.InputError as error:
         return command(*words, *shlex.split(re.findall(r"`(--.*?)`", str(error))[way]))[0]
-    raise AssertionError("it was read without flags")
 
 
 def saved(folder, frame, name="t.csv"):

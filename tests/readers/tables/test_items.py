@@ -6,6 +6,7 @@ import pytest
 
 import nrmjax
 from nrmjax import InputError
+from nrmjax.data.checks import UNPARSED
 from tests.readers.logs import put, read
 from tests.readers.tables.homemade import (
     KEY,
@@ -91,7 +92,8 @@ def test_classes():
 def test_keys_and_choices_that_count_apart(tmp_path, keys, choices, more):
     path = saved(tmp_path, long(key=KEY + keys, choice=lambda choice: choice + choices, **more))
     assert_fleet(as_advised(path))
-    assert any("--choices-from" in text for text in command(path, "--count-from", keys)[1])
+    with pytest.raises(InputError, match="--choices-from"):
+        command(path, "--count-from", keys)
 
 
 def test_one_question_about_several_pictures():
@@ -102,7 +104,7 @@ def test_one_question_about_several_pictures():
 
 def test_right_or_wrong_is_scored_by_default():
     frame = long(correct=lambda choice: (choice == KEY).astype(object))
-    frame.loc[0, "correct"] = "timeout"
+    frame.loc[0, "correct"] = "no idea"
     data = read(frame)
     assert data.scored.all() and data.choice[0, 0] == -2
     assert (data.correct.ravel()[1:] == RIGHT.ravel()[1:]).all()
@@ -128,7 +130,7 @@ def test_scores_from_0_to_1(tmp_path, shape):
 
 def test_the_metric():
     frame = long(em=lambda choice: choice == KEY, f1=lambda choice: choice / 3)
-    assert (read(frame, expect="`--metric f1`").correct == RIGHT).all()
+    assert (read(frame).correct == RIGHT).all()
     np.testing.assert_allclose(read(frame, metric="f1").credit.ravel(), frame.f1, 1e-6)
     with pytest.raises(InputError, match="bleu"):
         read(frame, metric="bleu")
@@ -176,3 +178,12 @@ def test_as_spreadsheets_leave_them(tmp_path):
     data = read(put(tmp_path / "t.csv", text))
     assert (data.models.tolist(), data.items.tolist()) == (["a b", "c"], ["1", "2"])
     assert data.choice.tolist() == [[0, 0], [1, -1]]
+
+
+def test_wrong_no_answer_and_a_failed_request_are_three_things(tmp_path):
+    rows = ["A,A,", "B,C,", "C,,", "D,-1,", "A,,HTTP 500", "B,timeout,", "C,B,wrong option"]
+    text = "".join(f"{n},{row}\n" for n, row in enumerate(rows))
+    data, _ = command(put(tmp_path / "t.csv", "id,key,pred,error\n" + text))
+    said = dict(zip(data.items.tolist(), data.choice[0].tolist(), strict=True))
+    assert said == {"0": 0, "1": 2, "2": UNPARSED, "3": UNPARSED, "6": 1}
+    assert [gap["detail"] for gap in data.gaps] == ["2 answers left out: the request failed."]

@@ -31,7 +31,7 @@ def by_id(rows):
     [
         {
             "id": "run-7",
-            "accuracy": 0.6,
+            "accuracy": 0.667,
             "shots_used": [{"input": "x", "target": "A"}],
             "log": ROWS,
         },

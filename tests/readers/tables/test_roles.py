@@ -119,8 +119,7 @@ def test_a_refusal_prints_the_flags_that_read_the_file(tmp_path, columns, name):
 
 def test_no_name_is_known(tmp_path):
     frame = long(sol=GOLD, out=letters).rename(columns={"id": "frage_nr", "model": "engine"})
-    with pytest.raises(InputError, match="'frage_nr', 'engine', 'sol', 'out'"):
-        read(frame)
+    assert_fleet(read(frame))
     assert_fleet(as_advised(saved(tmp_path, frame, "t.json")))
     assert_fleet(as_advised(saved(tmp_path, long(key=GOLD, choice=letters).drop(columns="id"))))
 
@@ -129,8 +128,8 @@ def test_llms_under_an_unknown_name_are_not_pooled(tmp_path):
     frame = long(key=GOLD, choice=letters).rename(columns={"model": "provider"})
     assert_fleet(as_advised(saved(tmp_path, frame)))
     frame = frame.rename(columns={"provider": "prompt_style"}).assign(model="m")
-    _, said = command(path := saved(tmp_path, frame))
-    assert any("`--column model=model,prompt_style`" in text for text in said)
+    with pytest.raises(InputError, match="`--column model=model,prompt_style"):
+        command(path := saved(tmp_path, frame))
     assert_fleet(command(path, "--column", "model=model,prompt_style")[0], ["m/ash", "m/elm"])
 
 
@@ -141,9 +140,10 @@ def test_ones_and_zeros_are_not_taken_for_options(tmp_path, columns):
     assert (as_advised(saved(tmp_path, long(**columns))).correct == RIGHT).all()
 
 
-def test_another_column_of_letters_is_pointed_out():
+def test_another_column_of_letters_is_pointed_out(capsys):
     frame = long(key=GOLD, choice=letters, second_try=lambda choice: letters(3 - choice))
-    read(frame, expect="`--column choice=second_try`")
+    assert_fleet(read(frame))
+    assert "Columns not used: 'second_try'" in capsys.readouterr().err
     assert_fleet(read(long(key=GOLD, response=stated, final=letters)))
 
 

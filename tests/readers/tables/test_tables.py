@@ -128,7 +128,9 @@ def test_columns_named_outright(tmp_path):
 
 def test_repeated_rows(tmp_path):
     text = "model,item,key,choice,n\nm,1,A,A,1\nm,1,A,B,2\nm,1,A,B,3\n"
-    data = table(tmp_path, text, expect="more than once")
+    data = table(
+        tmp_path, text.replace(",n\n", ",n_tokens\n").replace("3\n", "2\n"), expect="more than once"
+    )
     assert data.n_samples.tolist() == [[3]]
     assert_same(table(tmp_path, text.replace(",n\n", ",epoch\n")), data)
 
@@ -156,27 +158,26 @@ def test_one_file_per_llm_beside_results(tmp_path, capsys):
     [
         ("model,item,key,choice\nm,1,1,2\nm,2,3,3\n", "line 2: .*from 0 or from 1"),
         ("model,item,key,choice\nm,1,1,2\nm,2,4,3\n", "from 0 or from 1"),
-        ("model,item,key,choice,n_options\nm,1,0,2,4\nm,2,4,3,4\n", "line 3: option 4 of 4"),
+        ("model,item,key,choice,n_options\nm,1,0,2,4\nm,2,4,3,4\n", "line 2: .*from 0 or from 1"),
         ("model,item,key,choice\na,1,A,A\n\nb,1,B,A\n", "line 4: .*key 'B' here and 'A' above"),
         ("model,item,key,choice,n_options\nm,1,E,A,4\n", "line 2: the key 'E'"),
         ("model,item,key,choice\nm,1,A,A\nm,2,B", "line 3: this row has 3 cells"),
         ('model,item,key,choice\nm,1,A,A\nm,2,B,"A', "line 3: this row is cut short"),
         ("model,item,key,choice\n,1,A,A\n", "line 2: the LLM has no name"),
         ("model,item,choice\nm,1,A\n", "line 2: item '1' has no key"),
-        ("model,item,answer,correct\nm,1,A,1\n", "could be the key or the LLM's choice"),
         ("model,item,correct\nm,1,0.5\n", "--tasks all"),
         ("model,item,correct\nm,1,1\nm,2,150\n", "line 3: '150' is neither right nor wrong"),
-        ("model,item,key,guess\nm,1,A,A\n", "--column"),
+        ("model,item,key,xyz\nm,1,A,A\n", "`--column choice=xyz`"),
         ("model,item,key,key,choice\nm,1,A,B,A\n", "two columns are named 'key'"),
         ("model,item,key,p_A,p_B\nm,1,A,-0.1,-2\n", "line 2: column 'p_A' is negative"),
-        ("model,item,key,p_A,p_C\nm,1,A,0.1,0.9\n", "skip or repeat"),
+        ("model,item,key,p_A,p_C\nm,1,A,0.1,0.9\n", "ROLE=NAME"),
         ("model,item,key,p_A,p_B\nm,1,A,half,0.5\n", "line 2: 'half'"),
         ("model,item,key,p_A,p_B,p_C\nm,1,A,0.5,,0.5\n", "'p_B' is empty"),
         ("model;item;key;logprob_A;logprob_B\nm;1;A;-0.1;-9,999\n", "commas and points"),
-        (",x,y\na,1,0\nb,0,1\n", "rows could be LLMs or items"),
-        ("model,x,y\nkey,0,1\na,1,1\n", "options or right and wrong"),
-        ("model,x,y,z\na,A,B,C\n", "needs a row or column named key"),
-        ("model,x,x\nkey,A,B\na,A,A\n", "'x' appears twice"),
+        (",x,y\na,1,1\nb,0,1\n", "`--layout llm-rows.*`--layout item-rows"),
+        ("model,x,y\nkey,0,1\na,1,1\n", "choice=a.*correct=a"),
+        ("model,x,y,z\na,A,B,C\n", "--key-file"),
+        ("model,x,x,y\nkey,A,B,A\na,A,A,B\n", "two columns are named 'x'"),
         ("model,item,key,choice\n", "no rows"),
         ("model,item,key,choice\nm\0,1,A,A\n", "Save text as UTF-8"),
         ("model,item,key,p_A,p_B\nm,1,A,0.5,\n", "line 2: .*one option only"),
@@ -264,10 +265,11 @@ def test_numbers_that_are_the_options_text(tmp_path):
 
 
 def test_marks_beside_letters_are_not_llms(tmp_path):
-    text = "id,gold,a,a_correct\n1,A,A,1\n2,C,B,0\n3,B,B,1\n"
+    rows = ("A,A,1", "C,B,0", "B,B,1") * 4
+    text = "id,gold,a,a_correct\n" + "".join(f"{n},{row}\n" for n, row in enumerate(rows))
     assert table(tmp_path, text).models.tolist() == ["a"]
     text = ",x,y,z\ncorrect,A,C,B\na,A,B,B\nhits,1,0,1\n"
-    assert table(tmp_path, text, expect="'hits'").choice.tolist() == [[0, 1, 1]]
+    assert table(tmp_path, text).choice.tolist() == [[0, 1, 1]]
 
 
 def test_checkpoints_shots_and_unused_columns(tmp_path, capsys):

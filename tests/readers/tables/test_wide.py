@@ -15,7 +15,9 @@ from tests.readers.tables.homemade import (
     QUESTIONS,
     RIGHT,
     assert_fleet,
+    command,
     letters,
+    saved,
     texts,
     wide,
 )
@@ -69,39 +71,39 @@ def test_a_pattern_for_items():
 
 
 @pytest.mark.parametrize(
-    ("about", "expect"),
+    "about",
     [
-        ({"question_index": np.arange(12) % 3}, ()),
-        ({"difficulty": np.arange(12) % 3}, ()),
-        ({"tier": np.arange(12) % 3}, "'tier'"),
-        ({"answer": LETTERS[KEY], "score": 0.5}, ()),
+        {"question_index": np.arange(12) % 3},
+        {"difficulty": np.arange(12) % 3},
+        {"tier": np.arange(12) % 3},
+        {"answer": LETTERS[KEY], "score": 0.5},
     ],
 )
 @pytest.mark.parametrize("cells", [letters, texts])
-def test_columns_about_items_are_not_llms(about, expect, cells):
+def test_columns_about_items_are_not_llms(about, cells):
     options = {f"ans{k}": np.array(OPTIONS)[:, k] for k in range(4)}
     frame = wide({"question": QUESTIONS, **options, "label": KEY, **about}, **{"{}": cells})
-    assert_fleet(read(frame, expect=expect))
+    assert_fleet(read(frame))
 
 
 def test_large_numbers_beside_numbered_choices():
     frame = wide({"key": KEY, "page": np.arange(12) * 3}, **{"{}": lambda choice: choice})
-    assert_fleet(read(frame, expect="'page'"))
+    assert_fleet(read(frame))
 
 
 @pytest.mark.parametrize(
-    ("column", "expect"),
+    "column",
     [
-        ({"Remarks": ["fine", None]}, ()),
-        ({"rerun": ["yes", "no"]}, ()),
-        ({"is_chat": [1, 0], "Total": RIGHT.sum(1)}, "'is_chat'"),
-        ({"billions": [7, 70]}, "'billions'"),
-        ({"share": RIGHT.mean(1).round(2)}, "'share'"),
+        {"Remarks": ["fine", None]},
+        {"rerun": ["yes", "no"]},
+        {"is_chat": [1, 0], "Total": RIGHT.sum(1)},
+        {"billions": [7, 70]},
+        {"share": RIGHT.mean(1).round(2)},
     ],
 )
-def test_columns_about_llms_are_not_items(column, expect):
+def test_columns_about_llms_are_not_items(column):
     frame = pd.DataFrame(RIGHT * 1, pd.Index(CHOICE, name="model"), ITEMS.id).assign(**column)
-    data = read(frame, expect=expect, tasks="all")
+    data = read(frame, tasks="all")
     assert data.correct.tolist() == RIGHT.tolist()
 
 
@@ -119,13 +121,15 @@ def test_markdown_in_a_folder(tmp_path):
 
 def test_true_and_false_could_be_verdicts():
     frame = pd.DataFrame({"item": [1, 2], "key": [True, False], "a": [True, True], "b": False})
-    assert read(frame, expect="correct={model}").correct.tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(InputError, match="`--column choice=a,b` or `--column correct=a,b`"):
+        read(frame)
+    assert read(frame, columns={"choice": "a,b"}).correct.tolist() == [[1, 0], [0, 1]]
     assert read(frame, columns={"correct": "{model}"}).correct.tolist() == [[1, 1], [0, 0]]
 
 
 def test_sets_of_columns_with_unknown_names():
     frame = wide(ABOUT, **{"{}_said": letters, "{}_thought": lambda choice: letters(choice // 2)})
-    read(frame, expect="choice={model}_said")
+    assert_fleet(read(frame, columns={"choice": "{model}_said"}))
     assert (
         read(wide(ABOUT, **{"{}_cot": letters, "{}_direct": lambda c: letters(c // 2)})).n_llms == 4
     )
@@ -142,9 +146,8 @@ def test_a_column_of_accuracies_is_not_one_llms_scores():
     frame = wide({"key": KEY, "accuracy": 0.4}, **{"{}": lambda choice: choice})
     assert_fleet(read(frame, tasks="all"))
     frame = wide({"score": RIGHT.mean(0)}, **{"{}": right}).rename(columns={"id": "item"})
-    assert read(frame, tasks="all").correct.tolist() == RIGHT.tolist()
-    with pytest.raises(InputError, match="correct=score` or `--column correct=ash,elm"):
-        read(frame.assign(score=0.3), tasks="all")
+    with pytest.raises(InputError, match=r"correct=ash,elm` or `.*correct=score"):
+        read(frame, tasks="all")
 
 
 def test_llms_and_items_with_everyday_names():
@@ -153,3 +156,12 @@ def test_llms_and_items_with_everyday_names():
     names = ["add", "is_prime", "error_count", "sort"]
     frame = pd.DataFrame([[1, 0, 1, 1], [0, 0, 1, 0]], pd.Index(["a", "b"], name="model"), names)
     assert read(frame).items.tolist() == names
+
+
+def test_an_llm_with_a_stray_number_is_not_dropped_in_silence(tmp_path):
+    frame = wide({}, **{"{}": lambda choice: (choice == KEY) * 1}).assign(
+        oak=[*RIGHT[0, 1:] * 1, 11]
+    )
+    data, warnings = command(saved(tmp_path, frame))
+    assert data.n_llms == 2
+    assert [text for text in warnings if "may be LLMs'" in text and "oak" in text]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nrmjax.errors import InputError
+from nrmjax.readers.formats.documents import key_of
 from nrmjax.readers.record import NO_KEY, Run
-from nrmjax.replies import labels
 
 _LOOK_AHEAD = 1000
-_CLEAR_LEAD = 3
+_LEAD = 3  # faults by which one rule is clearly better
 
 
 class KeyEvidence(NamedTuple):
@@ -33,13 +33,8 @@ def _text(target: Any, options: Sequence[str]) -> int:
     return stripped.index(text) if text and text in stripped else NO_KEY
 
 
-def _letter(target: Any, options: Sequence[str]) -> int:
-    index = labels.letter(str(target))
-    return NO_KEY if index is None else index
-
-
 RULES: dict[str, Callable[[Any, Sequence[str]], int]] = {
-    "letter": _letter,
+    "letter": lambda target, options: key_of(str(target), ()),
     "text": _text,
     "from 0": lambda target, options: _number(str(target)),
     "from 1": lambda target, options: _number(str(target)) - 1,
@@ -48,29 +43,20 @@ RULES: dict[str, Callable[[Any, Sequence[str]], int]] = {
 
 def choose_rule(evidence: Iterable[KeyEvidence], run: Run, count_from: int | None) -> str | None:
     """The rule whose keys are in range and agree with the log's verdicts most often, if any."""
-    faults = dict.fromkeys(RULES, 0)
-    keys: dict[str, list[int]] = {name: [] for name in RULES}
-    seen = in_range = scored = 0
-    best, rivals = "", []
-    for target, options, choice, stated in itertools.islice(evidence, _LOOK_AHEAD):
+    faults, keys, scored = dict.fromkeys(RULES, 0), {name: [] for name in RULES}, False
+    for n, (target, options, choice, stated) in enumerate(itertools.islice(evidence, _LOOK_AHEAD)):
         for name, rule in RULES.items():
-            key = rule(target, options)
-            valid = 0 <= key < len(options)
+            valid = 0 <= (key := rule(target, options)) < len(options)
             keys[name].append(key if valid else NO_KEY)
             faults[name] += not valid or stated == (choice != key)
-        seen, scored = seen + 1, choice >= 0
-        best = min(faults, key=faults.__getitem__)
-        rivals = [name for name in RULES if keys[name] != keys[best]]
-        in_range = seen - keys[best].count(NO_KEY)
-        if seen >= 5 and in_range and all(faults[n] >= faults[best] + _CLEAR_LEAD for n in rivals):
-            return best
-        if seen >= 50 and not any(max(found) >= 0 for found in keys.values()):
+        best, scored = min(faults, key=faults.__getitem__), choice >= 0
+        lead = (faults[name] - faults[best] for name in RULES if keys[name] != keys[best])
+        if n >= (4 if max(keys[best]) >= 0 else 50) and min(lead, default=_LEAD) >= _LEAD:
             break
-    best = min(faults, key=lambda name: (faults[name], keys[name].count(NO_KEY)))
-    if not seen or keys[best].count(NO_KEY) * 2 > seen:
+    usable = [name for name in RULES if 0 < len(keys[name]) >= 2 * keys[name].count(NO_KEY)]
+    if (best := min(faults, key=lambda n: (faults[n], keys[n].count(NO_KEY)))) not in usable:
         return None
-    tied = [name for name in RULES if faults[name] == faults[best] and keys[name] != keys[best]]
-    tied = [best, *(name for name in tied if keys[name].count(NO_KEY) * 2 <= seen)]
+    tied = [best, *(n for n in usable if faults[n] == faults[best] and keys[n] != keys[best])]
     if f"from {count_from}" in tied:
         return f"from {count_from}"
     if len(tied) == 1:

@@ -7,17 +7,9 @@ from typing import Any
 
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
-from nrmjax.readers.formats.provenance import (
-    STAMP,
-    arguments,
-    fingerprint,
-    measured,
-    public,
-    seeds,
-    settings,
-    time_in,
-)
-from nrmjax.readers.record import GENERATED, Metric, Run
+from nrmjax.readers.formats import provenance
+from nrmjax.readers.formats.provenance import STAMP, arguments, measured, public, seeds, settings
+from nrmjax.readers.record import Metric, Run, Scoring
 
 _BACKENDS: dict[Any, str] = {"huggingface": "hf", "hf-auto": "hf"}
 _NAMED_BY = ("peft", "delta", "pretrained", "model", "path", "engine")
@@ -28,7 +20,8 @@ def is_results(row: Any) -> bool:
     """Whether this is a results file of the harness, or of lmms-eval."""
     if not isinstance(row, dict) or not isinstance(row.get("results"), dict):
         return False
-    return bool({"configs", "n-shot"} & row.keys()) or "model_args" in arguments(row.get("config"))
+    marks = {"configs", "n-shot", "model_args"} & {*row, *arguments(row.get("config"))}
+    return bool(marks) or not row["results"]
 
 
 def promised(source: Source, results: dict[str, Any]) -> Iterator[Run]:
@@ -83,18 +76,10 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
         model = None
     model = given[naming] if naming else model
     revision = given.get("revision") or config.get("model_revision")
-    if model and revision and revision != "main":
-        model = f"{model}@{revision}"
-    run = Run(
-        str(model or _guess(source, task, logged)),
-        task,
-        "lm-eval",
-        source.name,
-        str(source.path),
-        guessed=not model,
-        protocol={"scoring": GENERATED} if generated else {},
-        time=time_in(source.path.name),
-    )
+    name = provenance.versioned(model, revision) if model else _guess(source, task, logged)
+    run = Run(name, task, "lm-eval", source.name, str(source.path), guessed=not model)
+    run.time = provenance.time_in(source.path.name)
+    run.protocol = {"scoring": Scoring.GENERATED} if generated else {}
     if not results:
         return run
     hashes = {name: str(config.get(f"{name}_sha") or "")[:8] for name in ("model", "peft", "delta")}
@@ -108,12 +93,13 @@ def describe(source: Source, results: dict[str, Any], task: str, *, generated: b
         decoding = settings(arguments(config.get("gen_kwargs")))
         (run.identity if generated else run.task_settings)["gen_kwargs"] = decoding
     own = task_config(results, task)
+    prompt = provenance.fingerprint(*map(own.get, _TEMPLATES))
     file = str((own.get("metadata") or {}).get("config_source") or "").replace("\\", "/")
     custom = file.endswith((".yaml", ".yml")) and "lm_eval/tasks/" not in file
     run.protocol |= {
         "shots": (results.get("n-shot") or {}).get(task, own.get("num_fewshot")),
         "task_version": (results.get("versions") or {}).get(task),
-        "prompt": fingerprint(*map(own.get, _TEMPLATES)) if "doc_to_text" in own else None,
+        "prompt": prompt if "doc_to_text" in own else None,
         "seed": seeds(config, given, arguments(config.get("gen_kwargs"))),
         "limit": config.get("limit"),
         "gen_kwargs": (public(arguments(config.get("gen_kwargs"))) or None) if generated else None,
@@ -144,15 +130,17 @@ def declare(run: Run, results: dict[str, Any], name: str) -> None:
     task = str(run.benchmark)
     listed = {str(m.get("metric")): m for m in task_config(results, task).get("metric_list") or ()}
     stated = (results.get("results") or {}).get(task) or {}
-    ending, directions = (
-        f",{name or 'none'}",
+    directions, ending = (
         (results.get("higher_is_better") or {}).get(task) or {},
+        f",{name or 'none'}",
     )
     for metric in (*listed, *(key.removesuffix(ending) for key in stated if key.endswith(ending))):
         own = listed.get(metric, {})
         mean = own.get("aggregation", "mean") in ("mean", "nanmean")
         higher = own.get("higher_is_better", directions.get(metric))
         run.metrics[metric] = Metric(stated.get(metric + ending) if mean else None, higher)
+    if run.protocol.get("scoring") == Scoring.GENERATED:
+        run.protocol["filter"] = name or None
     sizes = (results.get("n-samples") or {}).get(task) or {}
     run.size = sizes.get("effective")
     run.protocol |= {"n_planned": run.size, "n_task": sizes.get("original")}

@@ -1,7 +1,8 @@
 """lm-evaluation-harness `--log_samples` files, of every version."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from nrmjax.files import jsonio
@@ -9,8 +10,8 @@ from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats.grading import Format, choose_filter, grade
 from nrmjax.readers.formats.lmeval import runs, tasks
-from nrmjax.readers.formats.lmeval.tasks import Fields
-from nrmjax.readers.record import GENERATED, Run
+from nrmjax.readers.formats.lmeval.tasks import Rows
+from nrmjax.readers.record import Fields, Run
 from nrmjax.readers.sheet import Sheet
 
 
@@ -31,7 +32,7 @@ def read_samples(source: Source, context: Context) -> Iterator[Sheet]:
     """One task's records are a JSON array up to version 0.4.2, and JSON Lines since."""
     file, task = runs.find_results(source)
     if not (several := _by_task(document := jsonio.load(source))):
-        rows = [(source.place, row) for row in jsonio.records(source)]
+        rows = ((source.place, row) for row in jsonio.records(source))
         yield from _task(source, rows, context.totals(file, task), task, context)
     for task, own in several.items():
         results = document if "samples" in document else context.totals(file, task)
@@ -39,45 +40,43 @@ def read_samples(source: Source, context: Context) -> Iterator[Sheet]:
         yield from _task(source, rows, results, task, context)
 
 
-def one_filter(
-    run: Run, source: Source, rows: Iterable[tuple[Any, Fields]], results: Fields, context: Context
-) -> list[tuple[Any, Fields]]:
+def one_filter(run: Run, rows: Rows, results: Fields, context: Context) -> Rows:
     """Each item is written once per filter. Before 0.4.7 only the order tells them apart."""
     declared = runs.task_config(results, str(run.benchmark)).get("filter_list") or ()
-    names, times = [str(entry.get("name")) for entry in declared], Counter()
-    found: defaultdict[str, dict[Any, tuple[Any, Fields]]] = defaultdict(dict)
-    for source.place, row in rows:
+    names, times = [str(entry.get("name")) for entry in declared] or ["#1"], Counter()
+    chosen, metric, verdicts = context.wanted("filter", run), "", defaultdict(dict)
+    rows = list(rows) if chosen else rows
+    if chosen and len({row.get("filter") for _, row in rows} | {*names[1:]}) < 2:
+        chosen = None  # the task has no other
+    for place, row in rows:
         if (name := row.get("filter")) is None:
             times[row["doc_id"]] = turn = times[row["doc_id"]] + 1
-            name = names[turn - 1] if turn <= len(names) else f"#{turn}" if turn > 1 else ""
-        if found[name].setdefault(row["doc_id"], (source.place, row))[1] is not row:
+            name = names[turn - 1] if turn <= len(names) else f"#{turn}"
+        if not verdicts:
+            chosen, metric = chosen or name, next(iter(tasks.metrics_of(row)), "")
+            runs.declare(run, results, chosen.replace("#1", ""))
+        if row["doc_id"] in verdicts[name]:
             context.account.note("Of two records with one id, the first counts", run.source)
-    first = next(iter(found.values()))
-    if len(found) > 1 and 2 * len(found.get(f"#{len(names or 'a') + 1}", first)) < len(first):
-        found = defaultdict(dict, list(found.items())[:-1])  # devices pad their batches
-    metric = next(iter(tasks.metrics_of(next(iter(first.values()))[1])), "")
-    verdicts = {
-        name or "#1": {doc_id: row.get(metric) for doc_id, (_, row) in own.items()}
-        for name, own in found.items()
-        if len(found) > 1
-    }
-    name = choose_filter(run, verdicts, next(iter(found)) or "#1", context).replace("#1", "")
-    runs.declare(run, results, name)
-    if run.protocol.get("scoring") == GENERATED:
-        run.protocol["filter"] = name or None
-    return list(found[name].values())
+            continue
+        verdicts[name][row["doc_id"]] = row.get(metric)
+        if name == chosen:
+            yield place, row
+    # Devices pad their batches with items that were asked already.
+    most = max(map(len, verdicts.values()))
+    whole = {name: own for name, own in verdicts.items() if name[:1] != "#" or 2 * len(own) >= most}
+    choose_filter(run, whole, str(chosen), context)
 
 
 def _task(
-    source: Source, rows: list[tuple[Any, Fields]], results: Fields, task: str, context: Context
+    source: Source, rows: Rows, results: Fields, task: str, context: Context
 ) -> Iterator[Sheet]:
-    source.place, first = rows[0]
-    generated = not tasks.has_likelihoods(first)
-    run = runs.describe(source, results, task, generated=generated)
-    rows = one_filter(run, source, rows, results, context)
-    delimiter = str(runs.task_config(results, task).get("target_delimiter", " "))
+    source.place, row = first = next(rows := iter(rows))
+    run = runs.describe(source, results, task, generated=not tasks.has_likelihoods(row))
+    rows = one_filter(run, itertools.chain([first], rows), results, context)
     reader = tasks.Task(source, run, rows, context)
-    return grade(run, reader.generated() if generated else reader.likelihoods(delimiter), context)
+    delimiter = str(runs.task_config(results, task).get("target_delimiter", " "))
+    records = reader.likelihoods(delimiter) if tasks.has_likelihoods(row) else reader.generated()
+    return grade(run, records, context)
 
 
 FORMAT = Format(

@@ -1,23 +1,24 @@
 """One lm-eval task's records: log-likelihoods of its options, or generated answers."""
 
+import itertools
 import math
 import os
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from nrmjax.data.checks import MISSING, UNPARSED
 from nrmjax.files import jsonio
 from nrmjax.files.sources import Source
 from nrmjax.readers.context import Context
-from nrmjax.readers.formats.documents import group_reader, text_reader
+from nrmjax.readers.formats import metrics
+from nrmjax.readers.formats.documents import field_of, group_reader, text_reader
 from nrmjax.readers.formats.lmeval.keys import RULES, KeyEvidence, choose_rule
-from nrmjax.readers.record import LETTER_SCORES, NO_KEY, TEXT_SCORES, Item, Record, Run
+from nrmjax.readers.record import NO_KEY, Fields, Item, Record, Run, Scoring
 from nrmjax.replies import labels
 from nrmjax.replies.answers import by_text
 
-Fields = dict[str, Any]
+Rows = Iterable[tuple[Any, Fields]]  # records, with their places in the file
 
 _NOT_METRICS = {
     *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"),
@@ -31,12 +32,11 @@ def metrics_of(row: Fields) -> Fields:
     return {name: value for name, value in row.items() if name not in _NOT_METRICS}
 
 
-def _requests(row: Fields) -> list[Sequence[Any]]:
-    """A record's requests, each its context and then its continuation or settings."""
-    if type(given := row["arguments"]) is not dict:
-        return given
-    requests = [given[f"gen_args_{k}"] for k in range(len(given))]
-    return [(request["arg_0"], request.get("arg_1")) for request in requests]
+def _requests(row: Fields) -> list[tuple[Any, ...]]:
+    """The contexts of a record's requests, and then their continuations or settings."""
+    if type(given := row["arguments"]) is dict:  # gen_args_2 goes before gen_args_10
+        given = map(dict.values, map(given.__getitem__, sorted(given, key=len)))
+    return list(zip(*given, strict=False))
 
 
 def _responses(row: Fields) -> list[Any]:
@@ -48,17 +48,17 @@ def _responses(row: Fields) -> list[Any]:
 
 def has_likelihoods(row: Fields) -> bool:
     """Whether a record holds log-likelihoods of continuations, and not generated text."""
-    response, rest = _responses(row)[0], _requests(row)[0][1:]
-    paired = (
-        isinstance(response, list) and len(response) == 2 and str(response[1]) in ("True", "False")
-    )
-    return paired and bool(rest) and isinstance(rest[0], str)
+    response, rest = _responses(row)[0], _requests(row)[1:]
+    paired = isinstance(response, list) and str(response[1:]).strip("[']") in ("True", "False")
+    return paired and bool(rest) and isinstance(rest[0][0], str)
 
 
 def _candidates(row: Fields) -> tuple[Sequence[str], Sequence[str], list[float]]:
     """The context, the continuation and the score of each request that scores an option."""
-    prompts, endings, *_ = zip(*_requests(row), strict=False)
-    scores = [float(pair[0]) for pair in _responses(row)]
+    (prompts, endings, *_), (given, _) = _requests(row), zip(*_responses(row), strict=True)
+    # Recent versions write numbers as text, which jiter converts several times faster.
+    scores = type(given[0]) is str and jsonio.value(f"[{','.join(given)}]")
+    scores = scores or list(map(float, given))
     if prompts[0] and not prompts[-1] and endings[: (n := len(endings) // 2)] == endings[n:]:
         return prompts[:n], endings[:n], scores[:n]  # acc_mutual_info scores each twice
     return prompts, endings, scores
@@ -88,25 +88,27 @@ def _shown(prompt: str, n_options: int | None = None) -> tuple[str, ...] | None:
 
 
 class Task:
-    """`rows` holds each record of one filter, with its place in the file."""
+    """The records of one filter. They are read as they come, and are not kept."""
 
-    def __init__(
-        self, source: Source, run: Run, rows: list[tuple[Any, Fields]], context: Context
-    ) -> None:
+    def __init__(self, source: Source, run: Run, rows: Rows, context: Context) -> None:
         self.source, self.run, self.placed, self.context = source, run, rows, context
-        self.first, self.name = rows[0][1], str(run.benchmark)
+        self.first, self.name = next(self.rows(ahead=True)), str(run.benchmark)
         doc = self.first.get("doc")
         self.text_of, self.groups_of = text_reader(doc), group_reader(doc)
 
-    def rows(self) -> Iterator[Fields]:
+    def rows(self, *, ahead: bool = False) -> Iterator[Fields]:
+        """Those that are read `ahead` will come again."""
         source = self.source
-        for source.place, row in self.placed:
+        self.placed, own = itertools.tee(self.placed) if ahead else ((), self.placed)
+        for source.place, row in own:
             yield row
+
+    def rule(self, weigh: Callable[[Fields], KeyEvidence]) -> str | None:
+        return choose_rule(map(weigh, self.rows(ahead=True)), self.run, self.context.count_from)
 
     def item(self, row: Fields, key: int, n: int, positional: bool, *text: Any) -> Item:
         source = (self.name, row["doc_id"], None, *self.groups_of(row.get("doc")), False)
-        name = sys.intern(str(row["doc_id"]))  # ids start again in every task
-        return Item._make((self.name, name, key, n, positional, *text, *source))
+        return Item._make((self.name, str(row["doc_id"]), key, n, positional, *text, *source))
 
     def check_prompt(self, row: Fields, question: str | None, prompt: str) -> None:
         """Warn of a prompt that asks another item's question. Templates may reword a little."""
@@ -126,9 +128,8 @@ class Task:
     def open_question(self, row: Fields, said: str | None = None, reply: Any = None) -> Record:
         question, options = self.text_of(row.get("doc"), prompt := _first_prompt(row))
         self.check_prompt(row, question, prompt)
-        return Record(
-            self.item(row, NO_KEY, 0, False, question, options), metrics_of(row), said, reply
-        )
+        item = self.item(row, NO_KEY, 0, False, question, options)
+        return Record(item, metrics_of(row), said, reply)
 
     def likelihoods(self, delimiter: str) -> Iterator[Record]:
         first, context = self.first, self.context
@@ -137,24 +138,18 @@ class Task:
         logged, styles = [name for name in ("acc", "acc_norm") if name in first], []
 
         def target(row: Fields) -> Any:
-            return (
-                row["doc"].get("answer", row["doc"].get("label")) if in_context else row["target"]
-            )
+            return field_of(row["doc"], "answer", "label") if in_context else row["target"]
 
         def weigh(row: Fields) -> KeyEvidence:
             _, endings, scores = _candidates(row)
             styles.append(labels.are_labels(endings))
-            scores = (
-                _per_character(scores, endings, delimiter) if logged == ["acc_norm"] else scores
-            )
+            if logged == ["acc_norm"]:
+                scores = _per_character(scores, endings, delimiter)
             stated = row.get(logged[0]) if logged else None
             return KeyEvidence(target(row), endings, scores.index(max(scores)), stated)
 
-        several = "mc2" in self.name or (
-            isinstance(first.get("acc"), float) and 0 < first["acc"] < 1
-        )
-        evidence = () if len(endings) < 2 or several else map(weigh, self.rows())
-        if (rule := choose_rule(evidence, self.run, context.count_from)) is None:
+        several = "mc2" in self.name or 0 < metrics.number(first.get("acc")) < 1
+        if len(endings) < 2 or several or (rule := self.rule(weigh)) is None:
             yield from map(self.open_question, self.rows())
             return
         key_of, lettered = RULES[rule], all(styles)
@@ -162,7 +157,7 @@ class Task:
         normalize = normalize and (context.reading == "normalized" or "acc_norm" in logged)
         # The other accuracy belongs to another reading of the scores.
         usable = logged if lettered or in_context else ["acc_norm" if normalize else "acc"]
-        self.run.protocol["scoring"] = LETTER_SCORES if lettered else TEXT_SCORES
+        self.run.protocol["scoring"] = Scoring.LETTERS if lettered else Scoring.TEXT
         self.run.protocol["reading"] = "normalized" if normalize else "raw"
         for name in set(logged) - set(usable):
             self.run.metrics.pop(name, None)
@@ -183,7 +178,8 @@ class Task:
                 options = _shown(prompts[0], n)
             scores = _per_character(scores, endings, delimiter) if normalize else scores
             stated = {metric: row.get(metric)} if metric and 0 <= key < n else metrics_of(row)
-            yield Record(self.item(row, key, n, lettered, question, options), stated, scores=scores)
+            item = self.item(row, key, n, lettered, question, options)
+            yield Record(item, stated, None, None, MISSING, scores)
 
     def generated(self) -> Iterator[Record]:
         def content(row: Fields) -> tuple[str | None, tuple[str, ...] | None, Sequence[str]]:
@@ -192,10 +188,7 @@ class Task:
             options = _shown(prompt) if options is None and lettered else options
             return question, options, options or [""] * (lettered * (self.context.n_options or 0))
 
-        evidence = (
-            KeyEvidence(row["target"], content(row)[2], MISSING, None) for row in self.rows()
-        )
-        rule = choose_rule(evidence, self.run, self.context.count_from)
+        rule = self.rule(lambda row: KeyEvidence(row["target"], content(row)[2], MISSING, None))
         base = {"from 0": 0, "from 1": 1}.get(rule or "")
         for row in self.rows():
             replies = _responses(row)[0]
@@ -209,10 +202,7 @@ class Task:
             self.check_prompt(row, question, _first_prompt(row))
             item = self.item(row, key, len(slots), True, question, options)
             for said, reply in zip(replies, whole, strict=True):
-                found = [
-                    labels.position(labels.label(said), len(slots), base),
-                    by_text(said, slots),
-                ]
+                found = labels.position(labels.label(said), len(slots), base), by_text(said, slots)
                 found = [k for k in found[:: -1 if rule == "text" else 1] if k >= 0] or [UNPARSED]
                 stated = metrics_of(row) if len(replies) == 1 else {}
                 yield Record(item, stated, said or "[invalid]", reply, found[0], base=base)
