@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from nrmjax.data.content import digest
-from nrmjax.data.responses import MISSING, Responses
+from nrmjax.data.responses import MISSING, Responses, load_archive
 from nrmjax.errors import InputError, position, some
+from nrmjax.files.kinds import ARCHIVE, kind_of
 from nrmjax.files.writing import PathLike
 from nrmjax.readers.read import read
 
@@ -91,6 +92,9 @@ def keep(base: Responses, path: PathLike) -> None:
         info["cluster"] = [
             None if c is None else digest([str(c)]) for c in run.item_info["cluster"]
         ]
-    private = ("source", "settings")
+    old = load_archive(path) if kind_of(Path(path)) == ARCHIVE else None
+    if old is not None and (old.n_llms > 1 or "question" in old.item_info):
+        raise InputError(f"{path}: this archive is no kept baseline. Write somewhere else.")
+    private = ("source", "settings", "include_path")
     runs = tuple({k: v for k, v in entry.items() if k not in private} for entry in run.runs)
     dataclasses.replace(run, item_info=info, runs=runs, gaps=()).save(path)

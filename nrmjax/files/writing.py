@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.errors import InputError
+from nrmjax.files.kinds import kind_of
 from nrmjax.files.stopping import cleanup
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ class Ledger:
     def __init__(self) -> None:
         self.written: list[Path] = []
         self._inputs: set[object] = set()
-        self._open, self._midway = 0, False
+        self._open: dict[Path, Path] = {}  # the target of each partial file
+        self._midway = False
         self._turn = threading.Condition()
 
     def protect(self, *paths: PathLike) -> None:
@@ -43,19 +45,25 @@ class Ledger:
             )
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, partial: Path, target: Path) -> Iterator[None]:
         with self._turn:
-            self._open += 1
+            self._open[partial] = target
         try:
             yield
         finally:
             with self._turn:
-                self._open -= 1
-                self._midway &= self._open > 0
+                del self._open[partial]
+                self._midway &= bool(self._open)
                 self._turn.notify_all()
 
     def replace(self, partial: Path, target: Path) -> None:
         with self._turn:
+            for new, old in self._open.items() if self in _ledgers and not self._midway else ():
+                if (kind := kind_of(old)) and kind != kind_of(new):
+                    raise InputError(
+                        f"{old}: this holds {kind}, so a result of another kind does not replace "
+                        "it. Write somewhere else, or remove that file."
+                    )
             partial.replace(target)
             self.written.append(target)
             self._midway = True
@@ -160,7 +168,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     book.check(path)
     stem = f".{os.urandom(16).hex()}.part"
     partial = target.with_name(stem + target.suffix)
-    with book.writing(), contextlib.ExitStack() as stack:
+    with book.writing(partial, target), contextlib.ExitStack() as stack:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             _clear_partials(target.parent)

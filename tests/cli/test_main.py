@@ -149,3 +149,25 @@ def test_help_and_results_on_a_cp1252_console(monkeypatch):
     assert header.split() == ["theta", "model"]
     assert (first.split()[1], second.split()[1]) == ("\\u6a21\\u578b", "\\u6a21é")
     assert len({len(line) for line in (header, rule, first, second)}) == 1
+
+
+def test_a_result_is_replaced_only_by_one_of_its_kind(choice_fit, capsys):
+    _, fit = choice_fit
+    fit.save("out/fit.npz")
+    fit.save("other.npz")
+    fit.items().to_csv("out/items.csv", index=False)
+    fit.leaderboard().to_csv("out/leaderboard.csv", index=False)
+    for _ in range(2):
+        assert main(["select", "out", "-n", "4", "-o", "short.csv"]) == 0
+        assert main(["convert", "runs", "-o", "fleet.npz"]) == 0
+    before = contents()
+    for words, kind in [
+        (["select", "out", "-n", "4", "-o", "out/items.csv"], "a table of items"),
+        (["convert", "runs", "-o", "out/leaderboard.csv"], "a leaderboard"),
+        (["convert", "runs", "-o", "short.csv"], "a short test"),
+        (["convert", "runs", "-o", "other.npz"], "a fit"),
+        (["check", "runs/a.csv", "--save-baseline", "fleet.npz"], "no kept baseline"),
+    ]:
+        assert main(words) == 2
+        assert kind in capsys.readouterr().err
+    assert contents() == before

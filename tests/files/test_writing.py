@@ -85,3 +85,16 @@ def test_closing_waits_for_a_set_that_is_half_replaced(tmp_path):
 def test_only_ordinary_files_are_replaced(tmp_path):
     with pytest.raises(InputError, match="a folder"):
         write(tmp_path)
+
+
+def test_one_file_of_another_kind_keeps_a_whole_set_from_being_replaced(tmp_path):
+    write(tmp_path / "a", "model,theta\n")
+    write(tmp_path / "b", "old")
+    with (
+        keeping(Ledger()),
+        pytest.raises(InputError, match="a leaderboard"),
+        atomic(tmp_path / "a") as first,
+        atomic(tmp_path / "b") as second,
+    ):
+        first.write_text("item,discrimination\n"), second.write_text("new")
+    assert [(tmp_path / name).read_text() for name in names(tmp_path)] == ["model,theta\n", "old"]
