@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
-from scipy.special import expit, ndtri
+from scipy.special import ndtri
 
 from nrmjax.auditing import thresholds as limit
 from nrmjax.auditing.survey import Survey, check_fit, survey
@@ -64,8 +64,8 @@ def breakdown(fit: Fit, found: Survey) -> Breakdown:
     sums, cluster = np.zeros((6, data.n_llms, len(names))), data.clusters
     for j in np.flatnonzero(found.seen.any(1)):
         items = np.flatnonzero(found.seen[j])
-        right = credit[j, items].astype(float)
-        p, where = _calibrated(found.lead[j, items].astype(float), right), group[items]
+        right = credit[j].take(items)
+        p, where = _calibrated(found.lead[j].take(items).astype(np.float32), right), group[items]
         miss, unit = right - p, cluster[items]
         terms = None, right, p, p * (1 - p), miss**2, miss * np.bincount(unit, miss)[unit]
         for total, weights in zip(sums, terms, strict=True):
@@ -100,8 +100,9 @@ def breakdown(fit: Fit, found: Survey) -> Breakdown:
 def _calibrated(lead: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The chance that the top option is right, matched to the LLM's overall accuracy."""
     some = slice(None, None, 1 + len(lead) // _CALIBRATION_ITEMS)
-    slope, shift = calibrate(lead[some], right[some], 1.5, 0.75)
+    slope, shift = calibrate(lead[some].astype(float), right[some], 1.5, 0.75).tolist()
+    against = np.exp(np.minimum(-slope * lead - shift, 50))
     for _ in range(2):
-        p = expit(slope * lead + shift)
-        shift += (right - p).sum() / (p @ (1 - p) + 1)
-    return expit(slope * lead + shift)
+        p = 1 / (1 + against)
+        against *= np.exp((p - right).sum() / (p @ (1 - p) + 1))
+    return 1 / (1 + against)

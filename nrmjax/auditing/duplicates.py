@@ -22,7 +22,7 @@ def item_text(data: Responses, i: int) -> tuple[str, list[str]]:
 def duplicates(seen: Evidence) -> dict[int, str]:
     """The reason why each duplicated item is taken for one."""
     data = seen.data
-    known = [_content(data, i) for i in range(data.n_items)]
+    known = [_content(data, i) for i in range(data.n_items)] if data.item_info else []
     reasons = {}
     for group in _groups((content, i) for i, content in enumerate(known) if content):
         answers = {i: _answer(data, i) for i in group}
@@ -30,7 +30,7 @@ def duplicates(seen: Evidence) -> dict[int, str]:
         for i in group:
             reasons[i] = f"The question and options are those of {_others(data, group, i)}{differ}."
 
-    unknown = [i for i, content in enumerate(known) if not content]
+    unknown = [i for i in range(data.n_items) if not (known and known[i])]
     columns = np.ascontiguousarray(data.choice.T[unknown])
     for alike in _groups(zip(map(np.ndarray.tobytes, columns), unknown, strict=True)):
         for group in _groups((_vectors(data, i), i) for i in alike):
@@ -49,7 +49,7 @@ def _info(data: Responses, name: str, i: int) -> Any:
 
 
 def _content(data: Responses, i: int) -> Hashable:
-    question, options = item_text(data, i) if data.item_info else ("", [])
+    question, options = item_text(data, i)
     if question and options:
         return plain(question), *sorted(map(plain, options))
     return str(_info(data, "hash", i) or "")

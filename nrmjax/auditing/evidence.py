@@ -9,11 +9,10 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import softmax
 
 from nrmjax.auditing.miskeys import BlindCurves, blind_curves
-from nrmjax.auditing.votes import USABLE, GroupVotes, ability_groups, cast_votes, item_blocks
+from nrmjax.auditing.votes import USABLE, GroupVotes
 from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.data.scored import optionless
-from nrmjax.model.equations import option_curves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +23,6 @@ class Evidence:
         count: The LLMs that answered, unweighted.
         right: Their credit, unweighted.
         groups: The votes of groups of like ability.
-        half_count: The votes of the weaker half of the fleet, and of the stronger.
-        half_key: Those of them on the key.
-        key_squares: The weighted sum of squares of the LLMs' votes on the key.
     """
 
     data: Responses
@@ -36,33 +32,16 @@ class Evidence:
     count: Int[np.ndarray, " items"]
     right: Float[np.ndarray, " items"]
     groups: GroupVotes
-    half_count: Float[np.ndarray, "2 items"]
-    half_key: Float[np.ndarray, "2 items"]
-    key_squares: Float[np.ndarray, " items"]
 
     @classmethod
     def of(
         cls, data: Responses, theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
     ) -> Self:
         answered = data.answered
-        active = weight * answered.any(1)
-        halves, squares = ability_groups(theta, active, 2), np.zeros(data.n_items)
-        half_key = np.zeros((2, data.n_items))
-        for items, _ in item_blocks(data, depth=data.n_llms):
-            on_key = cast_votes(data, USABLE, items).on_key
-            half_key[:, items], squares[items] = halves @ on_key, halves.sum(0) @ on_key**2
-        return cls(
-            data,
-            theta,
-            weight,
-            blind_curves(data, theta, weight),
-            answered.sum(0),
-            marks(data, USABLE.unparsed).credit.sum(0, dtype=float),
-            GroupVotes.of(data, theta, active),
-            halves @ answered,
-            half_key,
-            squares,
-        )
+        groups = GroupVotes.of(data, theta, weight * answered.any(1) if answered.any() else weight)
+        curves = blind_curves(data, theta, weight, groups)
+        right = marks(data, USABLE.unparsed).credit.sum(0, dtype=float)
+        return cls(data, theta, weight, curves, answered.sum(0), right, groups)
 
     @functools.cached_property
     def votes(self) -> Float[np.ndarray, "items options"]:
@@ -76,7 +55,7 @@ class Evidence:
     @functools.cached_property
     def rival_known(self) -> Bool[np.ndarray, " items"]:
         """False where the results say only right or wrong."""
-        elsewhere = self.votes.sum(1) - self.half_key.sum(0)
+        elsewhere = self.votes.sum(1) - self.groups.half_key.sum(0)
         hidden = self.groups.unplaced.any(0) & (elsewhere < 0.01) & (self.data.n_options > 2)
         return (self.count > 0) & self.keyed & ~hidden
 
@@ -90,6 +69,3 @@ class Evidence:
     def strong(self) -> Float[np.ndarray, "items options"]:
         """A strong LLM's chance of each option."""
         return softmax(self.curves.logits().astype(float), 1)
-
-    def at(self, theta: Float[np.ndarray, " thetas"]) -> Float[np.ndarray, "thetas items options"]:
-        return option_curves(self.curves.slopes, self.curves.intercepts, self.data.n_options, theta)

@@ -1,7 +1,7 @@
 """What can be wrong with an item. Each check gives the flagged items' reasons, by position."""
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtrc, chdtri, ndtri
 
 from nrmjax.auditing import thresholds as limit
 from nrmjax.auditing.duplicates import item_text
@@ -69,15 +69,16 @@ def split_answers(seen: Evidence) -> Reasons:
 
 def no_discrimination(seen: Evidence) -> Reasons:
     """The stronger half does no better, and falls clearly short of a usual item's gain."""
-    n = np.maximum(seen.half_count, 1e-9)
-    (weak, strong), mean = seen.half_key / n, seen.half_key.sum(0) / n.sum(0)
+    groups = seen.groups
+    n = np.maximum(groups.half_count, 1e-9)
+    (weak, strong), mean = groups.half_key / n, groups.half_key.sum(0) / n.sum(0)
     judged = (seen.count >= limit.TREND_ANSWERS) & (n.min(0) > limit.FEW_ANSWERS - 0.5)
     judged &= ~_saturated(seen)
     if not judged.any():
         return {}
     spread = np.maximum(mean * (1 - mean), 1e-9)
     usual = np.median(((strong - weak) / spread)[judged]) * spread
-    error = np.sqrt(np.maximum(seen.key_squares / n.sum(0) - mean**2, 0) * (1 / n).sum(0))
+    error = np.sqrt(np.maximum(groups.key_squares / n.sum(0) - mean**2, 0) * (1 / n).sum(0))
     flat = (strong <= weak + 1e-6) & (strong - weak - ndtri(limit.FLAT_LEVEL) * error < usual)
     return {
         i: f"The stronger half of the LLMs scores {strong[i]:.0%}, and the weaker {weak[i]:.0%}."
@@ -101,7 +102,8 @@ def dead_distractors(seen: Evidence) -> Reasons:
     distractor = (option < data.n_options[:, None]) & (option != data.key[:, None])
     wrong, even = (seen.votes * distractor).sum(1), 1 / (data.n_options - 1)
     enough = ((1 - even) ** wrong < limit.DEAD_LEVEL) & (data.n_options > 2) & ~_saturated(seen)
-    least = np.minimum(limit.DEAD_SHARE * seen.half_count.sum(0), limit.DEAD_OF_EVEN * even * wrong)
+    total = seen.groups.half_count.sum(0)
+    least = np.minimum(limit.DEAD_SHARE * total, limit.DEAD_OF_EVEN * even * wrong)
     dead = distractor & (seen.votes < least[:, None])
     return {
         i: f"Under {limit.DEAD_SHARE:.0%} of the answers go to "
@@ -113,7 +115,7 @@ def dead_distractors(seen: Evidence) -> Reasons:
 def misfit(seen: Evidence) -> Reasons:
     """Pearson's statistic over groups of ability, against the bank's own dispersion."""
     data, groups = seen.data, seen.groups
-    size, p = groups.size, seen.at(groups.theta).transpose(2, 0, 1).astype(np.float32)
+    size, p = groups.size, seen.curves.at(groups.theta)
     is_key = np.arange(len(p))[:, None, None] == data.key
     observed, expected = Votes(groups.placed, groups.unplaced, is_key).spread(p), p * size
     statistic = (np.square(observed - expected) / (expected + 0.25)).sum((0, 1))
@@ -127,7 +129,7 @@ def misfit(seen: Evidence) -> Reasons:
     choices = 1 - vectors(data).sum(0) / np.maximum(seen.count, 1)
     dispersion = np.maximum(np.median((statistic / chdtri(freedom, 0.5))[judged]), choices)
     reasons = {}
-    for i in _where(judged & (statistic > dispersion * chdtri(freedom, limit.MISFIT_LEVEL))):
+    for i in _where(judged & (chdtrc(freedom, statistic / dispersion) < limit.MISFIT_LEVEL)):
         gap, n = observed[..., i] - expected[..., i], size[:, i]
         k, g = divmod(int((gap / np.sqrt(expected[..., i] + 0.25)).argmax()), len(n))
         if n[g] > 0.5 and gap[k, g] >= limit.MISFIT_GAP * n[g]:

@@ -10,7 +10,7 @@ from nrmjax.auditing import thresholds as limit
 from nrmjax.auditing.breakdown import Breakdown, breakdown
 from nrmjax.auditing.miskeys import BlindCurves, blind_curves
 from nrmjax.auditing.survey import Survey, check_fit, survey
-from nrmjax.auditing.votes import spread_of
+from nrmjax.auditing.votes import item_blocks, spread_of
 from nrmjax.fitting.result import NOT_CONVERGED, Fit
 from nrmjax.model.information import item_information
 from nrmjax.model.llm_nrm import LLMNRM
@@ -73,8 +73,8 @@ def ability_grid(theta: Float[np.ndarray, " llms"]) -> Float[np.ndarray, " theta
 
 def information_curve(model: LLMNRM, theta: Float[np.ndarray, " llms"]) -> pd.DataFrame:
     grid = ability_grid(theta)
-    parts = [[x.sum(1) for x in item_information(model, run)] for run in np.array_split(grid, 4)]
-    binary, wrong = np.hstack(parts)
+    parts = (model.of_items(items) for items, _ in item_blocks(model.design.n_options, depth=8))
+    binary, wrong = np.sum([[x.sum(1) for x in item_information(m, grid)] for m in parts], 0)
     return pd.DataFrame({"theta": grid, "binary": binary, "wrong": wrong, "total": binary + wrong})
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from nrmjax.auditing.votes import USABLE, cast_votes, item_blocks, spread_of
+from nrmjax.auditing.votes import GroupVotes, item_blocks, spread_of
 from nrmjax.data.responses import Responses
 from nrmjax.model import equations
 from nrmjax.model.equations import Traits
@@ -19,7 +19,6 @@ from nrmjax.model.equations import Traits
 _STRONGEST = 2.0  # in standard deviations of the fleet; further out, a few LLMs would decide
 _SLOPE_SD, _INTERCEPT_SD = 0.5, 2.0
 _PSEUDO_ANSWERS = 1.0
-_NODES = 9
 _TOLERANCE, _MAX_STEPS = 1e-2, 50
 
 
@@ -38,6 +37,9 @@ class BlindCurves(NamedTuple):
     strong: float
     beyond: Float[np.ndarray, " items"]
 
+    def at(self, theta: Float[np.ndarray, " thetas"]) -> Float[np.ndarray, "options thetas items"]:
+        return _chances(self.slopes.T.copy(), self.intercepts.T.copy(), theta)
+
     def logits(self) -> Float[np.ndarray, "items options"]:
         """Those of a strong LLM, or of the item's best answerer if that is weaker."""
         return self.slopes * (self.strong - self.beyond)[:, None] + self.intercepts
@@ -53,19 +55,22 @@ class BlindCurves(NamedTuple):
 
 
 def blind_curves(
-    data: Responses, theta: Float[np.ndarray, " llms"], weight: Float[np.ndarray, " llms"]
+    data: Responses,
+    theta: Float[np.ndarray, " llms"],
+    weight: Float[np.ndarray, " llms"],
+    totals: GroupVotes | None = None,
 ) -> BlindCurves:
     """Refit every item. A probability vector counts as one answer, shared among the options."""
     weight = weight * data.answered.any(1) if data.answered.any() else weight
+    totals = totals or GroupVotes.of(data, theta, weight)
     mean, sd = spread_of(theta, weight)
     sd = sd if sd > 1e-9 else 1.0
-    nodes, weights = _interpolation((theta - mean) / sd)
-    weights *= weight
+    nodes = ((totals.nodes - mean) / sd).astype(np.float32)
+    imagined = _PSEUDO_ANSWERS * totals.node_weight[:, None] / totals.node_weight.sum()
     curves = np.zeros((2, data.n_items, data.n_options.max()), np.float32)
     curves[1] = -np.inf
-    for items, width in item_blocks(data, depth=max(data.n_llms, 64)):
-        votes = cast_votes(data, USABLE, items).totals(weights).spread_like_the_rest()
-        votes += _PSEUDO_ANSWERS / width * weights.sum(1, keepdims=True) / weights.sum()
+    for items, width in item_blocks(data.n_options, depth=128):
+        votes = totals.at_nodes[:width].take(items, 2) + imagined / width
         curves[:, items, :width] = _newton(votes, nodes).transpose(0, 2, 1)
     slopes = curves[0] / sd
     strong = min(float(theta[weight > 0].max()), mean + _STRONGEST * sd)
@@ -74,13 +79,14 @@ def blind_curves(
     return BlindCurves(slopes, curves[1] - mean * slopes, strong, beyond)
 
 
-def _interpolation(
-    theta: Float[np.ndarray, " llms"],
-) -> tuple[Float[np.ndarray, " nodes"], Float[np.ndarray, "nodes llms"]]:
-    """Share each LLM between the two nodes beside it, which keeps sums of θ exact."""
-    nodes = np.linspace(theta.min(), theta.max() + 1e-3, _NODES)
-    weights = np.stack([np.interp(theta, nodes, row) for row in np.eye(_NODES)])
-    return nodes.astype(np.float32), weights.astype(np.float32)
+def _chances(
+    slopes: Float[Any, "options items"],
+    intercepts: Float[Any, "options items"],
+    theta: Float[Any, " thetas"],
+) -> Float[np.ndarray, "options thetas items"]:
+    llm = Traits(theta[:, None].astype(np.float32))
+    logits = equations.logits(llm, slopes[:, None], intercepts[:, None], None, cast(Any, 0))
+    return softmax(logits, 0)
 
 
 def _newton(
@@ -96,11 +102,8 @@ def _newton(
     x[1] = 0.8 * (start - start.mean(0))
     active, k, d = np.arange(n_items), np.arange(width), np.arange(2 * width)
     for _ in range(_MAX_STEPS):
-        now, seen = x[:, :, active], votes[:, :, active]
-        p = softmax(
-            equations.logits(Traits(cast(Any, nodes[:, None])), *now[:, :, None], None, 0), 0
-        )
-        total = seen.sum(0)
+        now, seen = x.take(active, 2), votes.take(active, 2)
+        p, total = _chances(now[0], now[1], nodes), seen.sum(0)
         gradient = (basis @ (seen - total * p)).transpose(1, 0, 2) - precision * now
         # The Hessian is diagonal blocks less one outer product per node.
         factor = (basis[:, None, :, None] * (np.sqrt(total) * p)).reshape(2 * width, len(nodes), -1)

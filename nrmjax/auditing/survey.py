@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Float16, Float32, Int
 
-from nrmjax.auditing.votes import at_key, cast_votes, item_blocks
+from nrmjax.auditing.votes import at_key, item_blocks
 from nrmjax.data.credit import vectors
 from nrmjax.errors import InputError
 from nrmjax.fitting.result import Fit
@@ -56,13 +56,18 @@ def check_fit(fit: Any) -> None:
 
 
 def survey(fit: Fit) -> Survey:
-    data, theta, rule = fit.responses, fit.theta, fit.observation_rule
-    seen, width = rule.observed(data.choice), int(data.n_options.max())
-    count = seen.sum(1)
+    data, theta = fit.responses, fit.theta
+    seen = fit.observation_rule.observed(data.choice)
+    count, width, vector = seen.sum(1), int(data.n_options.max()), vectors(data)
     n_active = int((count > 0).sum())
     ranked = np.flatnonzero(count)[np.argsort(theta[count > 0], kind="stable")]
     panel = ranked[np.linspace(0, n_active - 1, min(n_active, _PANEL)).round().astype(int)]
-    greedy = (2 * vectors(data).sum(1) > count)[:, None]
+    greedy = (2 * vector.sum(1) > count)[:, None]
+    given = fit.marks().credit[panel]  # what each answer put on the key
+    if data.probs is not None:
+        keys = np.arange(data.n_items) * data.probs.shape[2] + data.key
+        for row, j in zip(given, panel, strict=True):
+            np.copyto(row, data.probs[j].take(keys), where=vector[j])
 
     weight = fit.weights[panel].astype(np.float32)
     root, lead = np.sqrt(weight)[:, None], np.empty(seen.shape, np.float16)
@@ -70,21 +75,22 @@ def survey(fit: Fit) -> Survey:
     explained, products = 0.0, np.zeros((2, len(panel), len(panel)))
     rng = np.random.default_rng(0)
     for items, p, gate in predictions(fit):
-        votes, here = cast_votes(data, rule, items), seen.take(items, 1).astype(np.float32)
+        here = seen.take(items, 1).astype(np.float32)
+        is_key = np.arange(len(p))[:, None, None] == data.key[items]
         p *= here
         information[: len(p)] += (p - p * p) @ data.positional[items].astype(np.float32)
         if gate is not None:
             fallback += (gate * here).sum(1)
 
-        on_key = at_key(p, votes.is_key)
-        p *= ~votes.is_key
+        on_key = at_key(p, is_key)
+        p *= ~is_key
         rivals = np.where(greedy, p.max(0), p.sum(0))
         lead[:, items] = np.log((on_key + 1e-9) / (rivals + 1e-9))
 
         on_key, here = on_key[panel], here[panel]
         size = np.maximum(weight @ here, np.float32(1e-9))
         explained += float((weight @ np.square(on_key - here * (weight @ on_key / size))).sum())
-        residual = votes.on_key[panel] - on_key
+        residual = given.take(items, 1) - on_key
         residual = root * (residual - here * (weight @ residual / size))
         flipped = residual * (2 * rng.integers(2, size=residual.shape, dtype=np.int8) - 1)
         products += residual @ residual.T, flipped @ flipped.T
@@ -106,7 +112,7 @@ def predictions(fit: Fit) -> Iterator[Block]:
         yield from _nominal_predictions(fit, model)
         return
     for run, probs in model.prediction_blocks():
-        for items, width in item_blocks(data, depth=data.n_llms, within=run):
+        for items, width in item_blocks(data.n_options, depth=data.n_llms, within=run):
             block = probs[:, items - (run.start or 0), :width]
             yield items, np.moveaxis(block, -1, 0).astype(np.float32, "C"), None
 
@@ -116,7 +122,7 @@ def _nominal_predictions(fit: Fit, model: LLMNRM) -> Iterator[Block]:
     data, host = fit.responses, jax.tree.map(lambda x: np.asarray(x, np.float32), model)
     llm, gated = host.traits(), model.switches.gate
     difficulty = np.asarray(model.difficulty(), np.float32) if gated else None
-    for items, width in item_blocks(data, depth=data.n_llms):
+    for items, width in item_blocks(data.n_options, depth=data.n_llms):
         traits = jax.tree.map(lambda x, width=width: x[:width] if x.ndim == 3 else x, llm)
         a, c = (x[items, :width].T[:, None].copy() for x in (host.slopes, host.intercepts))
         b: Any = None if difficulty is None else difficulty[items][None]

@@ -202,9 +202,13 @@ def unguard(text: str) -> str:
 
 def write_csv(table: "pd.DataFrame", path: PathLike) -> None:
     """Write a table atomically, as UTF-8, with its text guarded."""
+    import pyarrow as pa
+
     safe = table.copy()
-    for column in safe.columns:
-        if safe[column].dtype.kind not in "biuf":
-            safe[column] = safe[column].map(guard)
+    for name, column in table.items():
+        if column.dtype == "float32":  # a model's parameters, which Arrow spells out far quicker
+            safe[name] = pa.array(column).cast(pa.string()).to_numpy(zero_copy_only=False)
+        elif column.dtype.kind not in "biuf":
+            safe[name] = column.map(guard)
     with atomic(path) as temporary:
         safe.to_csv(temporary, index=False, header=[str(guard(c)) for c in safe.columns])

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from nrmjax.comparing.parts import TAIL, corrected_tail, parts_of
 from nrmjax.data.credit import marks
-from nrmjax.data.paired import Z95, paired_differences
+from nrmjax.data.paired import Z95, paired_differences, shared_sums
 from nrmjax.fitting.result import Fit
 
 # A row, which is one pair on one part, takes about 15 bytes of the file.
@@ -39,7 +39,7 @@ def pair_content(fit: Fit, order: Int[np.ndarray, " llms"], *, public: bool) -> 
             x if part.kind == "overall" else x[:by_part].take(part.items, 1) for x in (credit, seen)
         )
         found = paired_differences(earned, counted, clusters[part.items])
-        total = earned @ counted.T.astype(np.float32)
+        total = shared_sums(earned, counted)
         columns = {"a": total, "b": total.T, "n": found.count, "se": found.se}
         tables.append({name: _triangle(values) for name, values in columns.items()})
         tables[-1] |= {"name": part.name, "kind": part.kind}

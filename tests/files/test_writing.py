@@ -4,10 +4,12 @@ import sys
 import threading
 
 import filelock
+import numpy as np
+import pandas as pd
 import pytest
 
 from nrmjax import InputError
-from nrmjax.files.writing import Ledger, atomic, keeping
+from nrmjax.files.writing import Ledger, atomic, keeping, write_csv
 
 WRITER = """
 import sys
@@ -98,3 +100,11 @@ def test_one_file_of_another_kind_keeps_a_whole_set_from_being_replaced(tmp_path
     ):
         first.write_text("item,discrimination\n"), second.write_text("new")
     assert [(tmp_path / name).read_text() for name in names(tmp_path)] == ["model,theta\n", "old"]
+
+
+def test_single_precision_numbers_are_written_in_full_and_not_guarded(tmp_path):
+    values = np.array([-0.2942334, 1e-7, 3e12, 1, np.nan, -np.inf], np.float32)
+    write_csv(pd.DataFrame({"a": values, "name": "-x"}, index=range(6, 0, -1)), tmp_path / "t.csv")
+    read = pd.read_csv(tmp_path / "t.csv")
+    np.testing.assert_array_equal(read["a"].astype(np.float32), values)
+    assert set(read["name"]) == {"'-x"}
