@@ -113,7 +113,7 @@ def fit_default(
         variance * [[[factor**2]], [[1]]],
         evidence,
         describe_link(data, measured, covariance),
-        ADVICE["optimizer" if descent else Stop(state.search.stop).name],
+        ADVICE["optimizer" if descent else Stop(int(state.search.stop)).name],
     )
 
 
