@@ -85,3 +85,13 @@ def test_demo(tmp_path, capsys):
     assert {"fit.npz", "leaderboard.csv", "items.csv", "report.html"} == {
         p.name for p in tmp_path.iterdir()
     }
+
+
+def test_the_demos_examples_read_back_and_replace_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo", "--examples"]) == 0
+    fleet, steps = nrmjax.load("nrmjax-demo/fit.npz").responses, nrmjax.read("checkpoints")
+    assert sorted(nrmjax.read("runs").accuracy) == sorted(fleet.accuracy)
+    assert (np.diff(steps.accuracy[:4]) > 0).all()
+    assert main(["demo", "--examples"]) == 2
+    assert "runs: this exists already" in capsys.readouterr().err
