@@ -24,12 +24,12 @@ from nrmjax.comparing.asking import Items, Plan
 from nrmjax.comparing.intervals import Change
 from nrmjax.comparing.probabilities import leads, typical_lead
 from nrmjax.data.credit import marks
-from nrmjax.data.paired import Z95
 from nrmjax.data.responses import MISSING, Responses
 
 # A false pass and a false failure may each have a chance of 5%. The bets take this much, less for
 # the graver error, and leave the rest for the luck of the bank and a last look at all of it.
 _ALPHA = {1: 0.03, -1: 0.04}
+_Z = 2.33  # errors of a complete run; more than its own 1.96, since they are looked at many times
 FIRST_ROUND = 128  # weights change only when the items asked have doubled, as a harness needs
 _EVEN = 0.3  # the share of draws that ignore the forecasts, and so catch damage to sure answers
 _FEWEST, _GROWTH = 8, 16  # a batch has at least so many items, or this part of those asked
@@ -116,12 +116,12 @@ class SequentialCheck(Plan):
         return Change(before, before + mean, mean, low, high, float(self.n_asked))
 
     def _centre(self) -> tuple[float, float]:
-        """The estimate of Δ, and half the width of a complete run's interval."""
+        """The estimate of Δ, and the allowance for the error that a complete run would have."""
         mean = float(np.average(self._draws[0], weights=1 / self._draws[1]))
         flips = self._by_stratum(self._change**2, 0)[self._bank].mean()
         # If Δ is at the margin, changes that the answers happen not to show make up the way to it.
-        unseen = abs(mean - self._edge) + Z95**2 / self._units
-        return mean, Z95 * math.sqrt((max(flips - mean**2, 0) + unseen) / self._units)
+        unseen = max(abs(mean - self._edge), _Z**2 / self._units)
+        return mean, _Z * math.sqrt((max(flips - mean**2, 0) + unseen) / self._units)
 
     def _reach(self, mean: float, side: int) -> float:
         """How far from `mean` the nearest Δ lies that is ruled out: below it if `side` is 1."""

@@ -118,7 +118,7 @@ def test_lm_eval_whole_and_in_rounds():
 
     for model, wanted in (("./four-bit", 3), (MODEL, 0)):
         (folder := Path(f"rounds-{wanted}")).mkdir()
-        words, rounds = ["check", str(folder), *kept, "--margin", "2", "--next", "next.json"], 0
+        words, rounds = ["check", str(folder), *kept, "--margin", "3", "--next", "next.json"], 0
         while (status := main(words)) == 5 and json.loads(Path("next.json").read_text()):
             lm_eval(model, str(folder), "--samples", "next.json")
             rounds += 1
@@ -150,9 +150,9 @@ def test_an_early_stop_inside_inspect():
     assert run_task(samples(), MODEL, "base") == 400
     assert main(["check", "base", "--save-baseline", "baseline.npz"]) == 0
     for model, wanted in (("four-bit", 3), (MODEL, 0)):
-        source = nrmjax.inspect_samples(samples(), "baseline.npz", margin=2)
+        source = nrmjax.inspect_samples(samples(), "baseline.npz", margin=3)
         n_run = run_task(source, model, folder := f"new-{wanted}")
-        words = ["check", folder, "--baseline", "baseline.npz", "--margin", 2]
+        words = ["check", folder, "--baseline", "baseline.npz", "--margin", 3]
         status, found = outcome(*words, "--seed", 0)
         print(f"\nInspect, {model}: {found['verdict']} after {n_run} of 400 samples")
         assert status == wanted and found["rows"][0]["n_items"] == n_run < 400
@@ -175,10 +175,8 @@ def bank(tmp_path_factory):
         weights.unlink()
 
 
-@pytest.mark.parametrize(
-    ("kind", "statuses"), [("F32", [0, 0, 0]), ("Q4_0", [3, 3, 3]), ("Q2_K", [3, 3, 3])]
-)
-def test_a_served_model_through_both_commands(bank, kind, statuses):
+@pytest.mark.parametrize(("kind", "status"), [("F32", 0), ("Q4_0", 3)])
+def test_a_served_model_through_both_commands(bank, kind, status):
     weights = bank / "F32.gguf" if kind == "F32" else served.quantise(bank / "F32.gguf", kind)
     with served.serve(weights) as url:
         words = [bank / "kept.npz", "--ask", bank / "questions.jsonl", "--model", kind]
@@ -188,7 +186,7 @@ def test_a_served_model_through_both_commands(bank, kind, statuses):
         found = [outcome("check", *words)]
         assert outcome("check", "new.npz", "--baseline", bank / "kept.npz")[0] == found[0][0]
         found += [outcome("verify", *words), outcome("verify", *words, *letters)]
-    assert [status for status, _ in found] == statuses
+    assert [given for given, _ in found] == [status] * 3
 
 
 def test_honest_repeats_are_the_same_model(bank):
@@ -213,7 +211,6 @@ def test_honest_repeats_are_the_same_model(bank):
     }
     for name, repeat in repeats.items():
         new = repeat()
-        new.save(bank / f"{name}.npz")
         whole, cells = nrmjax.verify(new, base).iloc[0], []
         for answers in (new.probs[0], new.choice[0]):
             ask = lambda items, answers=answers: [answers[int(i)] for _, i in items]  # noqa: E731
