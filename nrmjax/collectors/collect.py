@@ -157,8 +157,8 @@ def collect(
     plan = interview and interview.plan
     by_name = {(question.benchmark, question.item): question for question in offered}
 
-    def ask(names: list[tuple[str, str]]) -> list[Responses]:
-        wanted = [by_name[name] for name in names]
+    def ask(places: list[tuple[str, str]]) -> list[Responses]:
+        wanted = [by_name[place] for place in places]
         pairs = zip(wanted, session.ask(wanted), strict=True)
         return [assemble(name, [question], [answer], protocol) for question, answer in pairs]
 
