@@ -62,12 +62,12 @@ class Audit(NamedTuple):
 def audit(fit: Fit, data: Responses | None = None) -> pd.DataFrame:
     """One row per item, most suspect first. The index is the item's position in the responses.
 
-    `suggested_key` is the option, other than the key, that a strong LLM likes best, and
-    `miskey_score` is its log-odds against the key, from a refit that ignores the key. Above 0,
-    a strong LLM prefers the suggestion; below, the suggestion means little. `flags` names what
-    looks wrong and `reason` says why. `decision` is empty, for you to fill in and give to
-    `correct`. Scored items have no key, suggestion or score. A warning says if the fleet is too
-    weak for the bank. See docs/evidence/audit.md for what a flag is worth.
+    `miskey_score` is the log-odds that a strong LLM picks its favourite among the other options
+    over the key, from a refit that ignores the key. Above 0, it prefers that option, which is then
+    the `suggested_key`. Otherwise nothing is suggested. `flags` names what looks wrong and `reason`
+    says why. `decision` is empty, for you to fill in and give to `correct`. Scored items have no
+    key, suggestion or score. A warning says if the fleet is too weak for the bank. See
+    docs/evidence/audit.md for what a flag is worth.
 
     Args:
         fit: Supplies the LLMs' abilities.
@@ -97,7 +97,7 @@ def examine(fit: Fit, data: Responses | None = None) -> Audit:
             "item": data.items,
             "benchmark": data.benchmark,
             "key": np.where(seen.keyed, letters[data.key], ""),
-            "suggested_key": np.where(seen.rival_known, letters[rival], ""),
+            "suggested_key": np.where(seen.rival_known & (score.round(4) > 0), letters[rival], ""),
             "miskey_score": score.round(4),
             "flags": ["; ".join([*reasons, *general]) for reasons in said],
             "decision": "",
@@ -116,7 +116,7 @@ def _caution(seen: Evidence) -> str:
     if not score.size or (missed := np.mean(score > 0)) < limit.WEAK_FLEET:
         return ""
     return (
-        "This fleet is too weak for the bank: a strong LLM prefers another option to the key on "
+        "These LLMs are too weak for the test: a strong one prefers another option to the key on "
         f"{missed:.0%} of the items, so most suspect keys will be hard items. Add stronger LLMs."
     )
 

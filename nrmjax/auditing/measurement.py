@@ -144,22 +144,17 @@ def _range(
     grid = np.linspace(theta.min(), theta.max(), 401)
     total = np.maximum(np.interp(grid, curve["theta"], curve["total"]), 1e-9)
     peak, well = int(total.argmax()), total * variance >= limit.WELL_MEASURED
-    best = f"It is most precise at θ = {grid[peak]:+.1f}"
+    best = f"They are most precise at θ = {grid[peak]:+.1f}"
     if (ratio := np.sqrt(total[peak] / total[-1])) >= 1.2:
-        best += f"; for the best LLM its error is {ratio:.1f} times as large"
+        best += f"; for the best LLM the error is {ratio:.1f} times as large"
     if not well[peak]:
-        return None, f"The bank measures no ability well: it needs more items. {best}."
+        return None, f"The items are too few to measure any ability well. {best}."
     gaps = np.flatnonzero(~well)
     low = float(grid[gaps[gaps < peak].max(initial=-1) + 1])
     high = float(grid[gaps[gaps > peak].min(initial=len(grid)) - 1])
     outside = int(((theta < low) | (theta > high)).sum())
     who = f"which leaves out {outside:,} of these LLMs" if outside else "where all these LLMs lie"
-    return (low, high), f"The bank measures θ well from {low:+.1f} to {high:+.1f}, {who}. {best}."
-
-
-def dimension_grade(share: float) -> int:
-    """0 if one ability is enough, 1 if it is a fair summary, and 2 if it is not."""
-    return int(share >= limit.MINOR_DIMENSION) + int(share >= limit.MAJOR_DIMENSION)
+    return (low, high), f"The items measure θ well from {low:+.1f} to {high:+.1f}, {who}. {best}."
 
 
 def _second_dimension(fit: Fit, found: Survey, results: Breakdown) -> tuple[float, str]:
@@ -179,7 +174,8 @@ def _second_dimension(fit: Fit, found: Survey, results: Breakdown) -> tuple[floa
             return np.nan, "There are too few answers to tell a second dimension from noise."
         factor = 0.0
     share = max(factor, results.interaction)
-    verdict = ("is enough", "is a fair summary", "is not enough")[dimension_grade(share)]
+    grade = int(share >= limit.MINOR_DIMENSION) + int(share >= limit.MAJOR_DIMENSION)
+    verdict = ("is enough", "is a fair summary", "is not enough")[grade]
     text = (
         f"One ability {verdict}: the strongest pattern that θ leaves over has {share:.0%} of the "
         "variance that θ explains."
@@ -188,8 +184,8 @@ def _second_dimension(fit: Fit, found: Survey, results: Breakdown) -> tuple[floa
         return share, text
     if results.interaction >= max(limit.MINOR_DIMENSION, factor / 2):
         has_offsets = getattr(fit.model, "offsets", None) is not None
-        advice = "" if has_offsets else " --abilities benchmark fits one ability for each."
-        return share, f"{text} Accuracy differs between benchmarks.{advice}"
+        advice = "" if has_offsets else " To fit one for each, use --abilities benchmark."
+        return share, f"{text} Abilities differ between benchmarks.{advice}"
     loading, names = vectors[0, :, -1] / root, fit.responses.models[found.panel]
     ends = sorted((str(names[loading.argmax()]), str(names[loading.argmin()])))
     return share, (

@@ -34,6 +34,8 @@ ABERRANT_EXCESS = 0.05  # of person fit over its peers'
 FEW_FOR_A_CELL = 30  # answers on a benchmark, below which the report marks an accuracy
 SURPRISE_GAP = 0.03  # between accuracy on a benchmark and what θ predicts...
 SURPRISE_LEVEL = 0.05  # ...with this chance of any false surprise in the whole table
+PILE_RATIO = 1.5  # of a letter's share of an LLM's answers on a benchmark to its usual share...
+PILE_EXCESS = 0.2  # ...where such letters draw this share of its answers more than is usual
 
 # The bank.
 WELL_MEASURED = 10.0  # information at which θ's error is 0.32 of the fleet's spread

@@ -11,20 +11,40 @@ import nrmjax
 from nrmjax.auditing import thresholds as limit
 from nrmjax.auditing.breakdown import Breakdown, breakdown
 from nrmjax.auditing.items import SUSPECT, Audit, examine
-from nrmjax.auditing.measurement import Reliability, assess, dimension_grade, nominal_model
+from nrmjax.auditing.letters import Pile, piles
+from nrmjax.auditing.measurement import Reliability, assess, nominal_model
 from nrmjax.auditing.profiling import profile_table
 from nrmjax.auditing.survey import Survey, survey
 from nrmjax.compute.devices import submit
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import UNPARSED, WRONG
+from nrmjax.fitting.errors.bootstrap import FIRM_TETHER
 from nrmjax.fitting.result import NOT_CONVERGED, Fit
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.report.explorer import item_content
+from nrmjax.report.overlap import overlap_content
 from nrmjax.report.pairs import pair_content
 
 MAX_BENCHMARKS = 200
 _SETTINGS = ("model", "recipe", "tether", "unparsed", "tolerance", "steps", "loss", "corrections")
 _BOARD = ("rank", "rank_low", "rank_high", "theta", "theta_low", "theta_high", "accuracy")
 _BOARD += ("expected_accuracy", "n_items", "n_unparsed")
+# What each of an LLM's flags says of it.
+_MEANINGS = {
+    "unusual pattern": "misses easy items and gets hard ones right more often than LLMs of like "
+    "ability do. It may be guessing or remembering, or its replies may have been misread.",
+    "at chance": "is right about as often as guessing would be, or less. Its prompt may be at "
+    "fault, its replies may have been misread, or its items may be very hard.",
+    "always right": "made no mistake, so the test cannot show how good it is. It may have seen the "
+    "answers.",
+    "few answers": "answered too few items to be placed with any precision.",
+    "no responses": "gave no answer, so its place means nothing.",
+    "items chosen by other answers": "seems to have been given only items that other LLMs failed, "
+    "or only those that they passed. Such items cannot place it.",
+    "θ and accuracy disagree": "is put above some LLM by θ and below it by accuracy, or the other "
+    "way round. Take neither of the two as ahead.",
+    "drifted": "has moved further than luck explains since the earlier fit whose scale is kept.",
+}
 _GATE = {
     True: "open: on items too hard for it, an LLM may fall back on favourite positions",
     False: "shut: the fit has no fallback on favourite positions",
@@ -40,19 +60,23 @@ def content(fit: Fit, *, public: bool) -> dict[str, Any]:
     bank = assess(fit, found, results, model)
     return {
         "converged": bool(fit.converged),
+        "tethered": fit.settings.get("tether", 0) >= FIRM_TETHER,
         "refitted": model is not fit.model,
         "n_items": data.n_items,
+        "n_answered": int(found.seen.any(0).sum()),
         "n_keyed": int(audit.evidence.keyed.sum()),
-        "effective_size": fit.effective_size,
         "few_answers": limit.FEW_FOR_A_CELL,
-        "llms": _llms(fit, found, results, order),
+        "few_to_doubt": limit.FEW_ANSWERS,
+        "llms": _llms(fit, found, results, order, public),
+        "meanings": _MEANINGS,
+        "overlap": overlap_content(fit.marks(), order, results.group),
+        "link": fit.link_summary,
+        "lead_unsuspected": _lead_unsuspected(fit, order, audit),
         "pairs": pairs,
         "abilities": _abilities(fit, order),
         "bank": {
             "reliability": _finite(bank.reliability),
             "second_dimension": _finite(bank.second_dimension),
-            "verdict": ("Yes", "Mostly", "No")[dimension_grade(bank.second_dimension)],
-            "range": bank.measured_range,
             "findings": bank.findings,
             **{name: values.to_numpy() for name, values in bank.information.items()},
         },
@@ -74,13 +98,17 @@ def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _llms(fit: Fit, found: Survey, results: Breakdown, order: np.ndarray) -> dict[str, Any]:
+def _llms(
+    fit: Fit, found: Survey, results: Breakdown, order: np.ndarray, public: bool
+) -> dict[str, Any]:
     board, (table, words) = fit.standings, profile_table(fit, found, results)
     bias = table.filter(regex="^bias_").to_numpy(float)[order]
     flags = [[flag for flag in text.split("; ") if flag] for text in board["flags"]]
     for names, aberrant in zip(flags, table["aberrant"].to_numpy()[order], strict=True):
-        names[:] = [name for name in names if name != NOT_CONVERGED]  # the banner says that
+        names[:] = [name for name in names if name != NOT_CONVERGED]  # the opening says that
         names += ["unusual pattern"] if aberrant else []
+    for said, found_piles in zip(words, piles(fit.responses, results.group), strict=True):
+        said |= {"Letters": _piled(found_piles, results, public)} if found_piles else {}
     return {
         "name": board["model"].tolist(),
         **{name: board[name].astype(float).to_numpy() for name in _BOARD},
@@ -91,6 +119,28 @@ def _llms(fit: Fit, found: Survey, results: Breakdown, order: np.ndarray) -> dic
         "weight": fit.weights[order],
         "family": fit.kinship.family[order],
     }
+
+
+def _piled(found: list[Pile], results: Breakdown, public: bool) -> str:
+    """A typical LLM's letters follow the keys, so the public form gives no figure for them."""
+    (benchmark, letters, share, usual), more = found[0], len(found) - 1
+    return (f"On {results.benchmarks[benchmark]}, " if len(results.benchmarks) > 1 else "") + (
+        f"{share:.0%} of its answers are {' or '.join(letters)}, "
+        + (
+            "far more than a typical LLM's."
+            if public
+            else f"against {usual:.0%} for a typical LLM."
+        )
+        + f" Its answers pile up on {more:,} more benchmark{'s' * (more > 1)} too." * bool(more)
+    )
+
+
+def _lead_unsuspected(fit: Fit, order: np.ndarray, audit: Audit) -> float:
+    """The leader's lead in accuracy over the runner-up, without the items whose key is suspect."""
+    credit, seen = marks(fit.responses.subset(llms=order[:2]), fit.observation_rule.unparsed)
+    both = seen.all(0)
+    both[list(audit.findings[0].reasons)] = False
+    return float((credit[0] - credit[1])[both].sum() / max(both.sum(), 1))
 
 
 def _abilities(fit: Any, order: np.ndarray) -> dict[str, Any] | None:
@@ -119,6 +169,7 @@ def _benchmarks(
     return {
         "name": results.benchmarks.tolist(),
         **{name: table[name].to_numpy() for name in ("n_items", "accuracy", "reliability")},
+        "n_answered": np.bincount(results.group, audit.evidence.count > 0),
         "keyed": np.bincount(results.group, audit.evidence.keyed),
         "suspect": np.bincount(flagged[SUSPECT], minlength=size),
         "saturated": np.bincount(flagged["saturated"], minlength=size),
@@ -133,12 +184,7 @@ def _notes(fit: Fit, public: bool) -> list[str]:
     if not public:
         return notes
     ids = [repr(name) for name in set(fit.responses.items.tolist()) - set(fit.responses.models)]
-    return [
-        "A note that names items is left out of the public form."
-        if any(name in note for name in ids)
-        else note
-        for note in notes
-    ]
+    return [note for note in notes if not any(name in note for name in ids)]
 
 
 def _coverage(fit: Fit, audit: Audit) -> dict[str, str]:
@@ -149,8 +195,8 @@ def _coverage(fit: Fit, audit: Audit) -> dict[str, str]:
         "Answered": answered,
         "As probabilities": vectors,
         "Known only as wrong": graded,
-        "Unparsed": unparsed,
-        "Never asked": data.choice.size - answered - unparsed,
+        "Unparsed: no answer could be read from the reply": unparsed,
+        "Missing: not asked, failed, or not in the logs": data.choice.size - answered - unparsed,
     }
     widths = np.unique(data.n_options[keyed := audit.evidence.keyed]).tolist()
     kinds = {
@@ -158,7 +204,7 @@ def _coverage(fit: Fit, audit: Audit) -> dict[str, str]:
         "Scored, without options": "" if keyed.all() else f"{(~keyed).sum():,} items",
     }
     return {
-        "Cells": f"{data.n_llms:,} LLMs × {data.n_items:,} items",
+        "Possible answers": f"{data.n_llms:,} LLMs × {data.n_items:,} items",
         **{name: f"{n:,} ({n / data.choice.size:.1%})" for name, n in counts.items() if n},
         **{name: text for name, text in kinds.items() if text},
     }

@@ -17,11 +17,12 @@ from nrmjax.files.writing import PathLike, atomic
 from nrmjax.fitting.display import leaderboard_html
 from nrmjax.fitting.result import Fit
 from nrmjax.report.content import content
+from nrmjax.report.opening import opening
 
 # Joined in this order. Each script uses only those before it.
 _TOOLS = ("data", "format", "elements", "address", "csv", "table", "charts")
-_SECTIONS = ("summary", "profile", "leaderboard", "pair", "measurement", "benchmarks")
-_SECTIONS += ("item", "items")
+_SECTIONS = ("profile", "leaderboard", "overlap", "pair", "measurement", "benchmarks")
+_SECTIONS += ("item", "items", "about")
 _SCRIPTS = (*(f"tools/{x}.js" for x in _TOOLS), *(f"sections/{x}.js" for x in _SECTIONS), "page.js")
 _WHOLE_TYPES = ("uint8", "int8", "uint16", "int32")
 _PLAIN_ROWS = 200
@@ -40,9 +41,11 @@ def write_report(
         title: The heading. By default it names the benchmarks, or the file that was read.
     """
     check_fit(fit)
+    shown = content(fit, public=public)
     # With "<" escaped, no text can end the script element that holds it.
-    data = json.dumps(content(fit, public=public), default=_packed, separators=(",", ":"))
+    data = json.dumps(shown, default=_packed, separators=(",", ":"))
     page = string.Template(_asset("page.html")).substitute(
+        opening(fit, shown),
         title=html.escape(str(title or _title(fit))),
         headline=html.escape(fit.headline()),
         plain=leaderboard_html(fit.standings.head(_PLAIN_ROWS)),

@@ -148,7 +148,7 @@ def test_hard_items_are_not_suspect_and_a_weak_fleet_is_told_so():
     table = nrmjax.audit(bank(*[wrong_key] * 6, *[hard] * 6)).sort_index()
     assert (table["miskey_score"][:12] > 0).all()
     assert np.flatnonzero(table["flags"].str.contains("suspect key")).tolist() == [*range(6)]
-    with pytest.warns(nrmjax.NrmjaxWarning, match="too weak for the bank.* 50% of the items"):
+    with pytest.warns(nrmjax.NrmjaxWarning, match="too weak for the test.* 50% of the items"):
         table = nrmjax.audit(bank(*[hard] * 30))
     assert table["flags"].str.contains("suspect key").sum() <= 2
 

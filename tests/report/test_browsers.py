@@ -87,6 +87,7 @@ def test_a_phone_shows_accuracy_and_keeps_the_selection_in_view(browser, odd_pag
     for table in ("llm-table", "pair-table", "benchmark-table", "item-table"):
         frame = element(f"#{table} .scroll")
         assert browser.js(f"{frame}.scrollWidth <= {frame}.clientWidth")
+    assert re.search(r"\d to .\d", browser.js(element("#pair-table tbody") + ".innerText"))
     for table, detail in (("llm-table", "#profile"), ("item-table", "#item")):
         rows = f"#{table} > .scroll > table > tbody > .pick"
         for act in (

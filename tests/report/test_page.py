@@ -80,6 +80,46 @@ def test_a_search_selects_its_result_and_an_exact_name_first(show, choice_fit):
     assert names(page, "item-table")[0] == page.text_content("#item h3") == "item-1"
 
 
+def test_a_search_without_a_match_selects_nothing(show, choice_fit):
+    page = show(choice_fit[1])
+    page.locator("#llm-search").press_sequentially("llm-15")
+    assert page.inner_text("#profile") == "No LLM matches, so none is selected."
+    assert page.url.endswith("#leaderboard?find=llm-15")
+
+
+def test_flagged_items_come_first_and_say_how_many_chose_what(show, save, choice_fit):
+    data = choice_fit[1].responses
+    question = [f"question {i % 599}" for i in range(600)]  # so the first and last are duplicates
+    data = dataclasses.replace(data, item_info={"question": question, "options": [[*"wxyz"]] * 600})
+    page = show(dataclasses.replace(choice_fit[1], responses=data))
+    rows = pd.DataFrame(save(page, SAVE_ITEMS))
+    assert rows["flags"].str.contains("suspect key|duplicate").is_monotonic_decreasing
+    assert ((rows["suggested_key"] != "") == (rows["miskey_score"].astype(float) > 0)).all()
+    choice = data.choice[:, data.items.tolist().index(rows["item"][0])]
+    counts, tally = np.bincount(choice[choice >= 0]), page.inner_text("#item .tally")
+    assert tally.startswith(f"Of the {counts.sum()} LLMs that answered, {counts.max()} chose ")
+    assert f"{counts.max()} chose {'ABCD'[counts.argmax()]}" in tally
+
+
+def test_saved_files_are_named_after_the_report_and_the_filter(show, choice_fit):
+    page = show(choice_fit[1], "#items?search=item-1", title="March: v1.5")
+    with page.expect_download() as download:
+        page.click(SAVE_ITEMS)
+    assert download.value.suggested_filename == "March-v1.5_items_search-item-1.csv"
+
+
+def test_terms_are_explained_before_they_are_used(show, odd_page):
+    page = show(odd_page)
+    page.evaluate("""() => {
+        document.querySelectorAll("nav, #about").forEach((e) => e.remove());
+        document.querySelectorAll("dfn").forEach((e) => e.prepend("§"));
+    }""")
+    text = page.inner_text("body").lower()
+    for term in ("items", "θ", "fit", "accuracy", "key", "95% interval", "tied", "saturated"):
+        assert re.search(rf"§?\b{term}\b", text)[0] == f"§{term}"
+    assert not re.search(r"\b(bank|fleet)\b|not shown", text)
+
+
 def test_the_address_holds_the_state(show, odd_page, odd):
     page = show(odd_page)
 
@@ -94,6 +134,7 @@ def test_the_address_holds_the_state(show, odd_page, odd):
         lambda: page.select_option("#pair-b", odd[0]),
         lambda: page.select_option("#item-benchmark", odd[1]),
         lambda: page.click("#item-table th >> text=Right"),
+        lambda: page.click("#item-table >> text=Next"),
         lambda: page.locator("#item-search").press_sequentially("id1"),
         lambda: page.locator("#item-table tbody tr").nth(3).click(),
     ):
@@ -214,7 +255,7 @@ def test_families_are_shown(show, choice_fit):
 
 def test_scored_items_have_no_key_and_no_chance_level(show, save, scored_fit):
     page = show(scored_fit, "#items?flags=all")
-    for part in ("#item", "#item-table", "#profile", "#measurement", "#cards"):
+    for part in ("#item", "#item-table", "#profile", "#measurement", "#opening"):
         assert not re.search(r"Key|→|(at|below) chance|picks [AB]", page.inner_text(part))
     assert "Scored, without options" in page.inner_text("#item")
     assert {row["key"] + row["suggested_key"] for row in save(page, SAVE_ITEMS)} == {""}
@@ -277,12 +318,13 @@ def test_the_public_form_holds_nothing_about_an_item(odd_fit, tmp_path):
 def test_other_kinds_of_fit(show, odd_fit, probs_fit):
     page = show(odd_fit, "#items?item=id7", public=True)
     assert "public form" in page.text_content("#items") and page.is_visible("#pair-table")
+    assert all(text.endswith(".") for text in page.locator("#cautions li").all_inner_texts())
     gated = dataclasses.replace(probs_fit[1], model=probs_fit[0].truth)
     assert "comes from habit" in show(gated).text_content("#profile")
 
     page = show(dataclasses.replace(odd_fit, converged=False, theta_covariance=None, prior=None))
-    assert "did not converge" in page.text_content("[role=alert]")
-    assert "no errors" in page.text_content("#cards")
+    assert "did not converge" in page.text_content("#cautions")
+    assert "no margin of error" in page.text_content("#leaderboard-help")
 
     data = odd_fit.responses
     choice = np.where(data.correct, data.choice, np.int8(WRONG))
@@ -295,9 +337,8 @@ def test_other_kinds_of_fit(show, odd_fit, probs_fit):
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 def test_a_baseline(show, choice_fit):
     page = show(nrmjax.fit(choice_fit[0].responses, model="2pl"))
-    assert "2pl" in page.text_content("#subtitle") and "refitted" in page.text_content(
-        "#information-help"
-    )
+    assert "2pl" in page.text_content("#settings")
+    assert "refitted" in page.text_content("#information-help")
     assert "Sharpness" not in page.text_content("#profile")
 
 

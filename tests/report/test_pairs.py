@@ -47,18 +47,31 @@ def test_what_is_shown_and_saved(show, save, odd_page, odd_fit):
     shown = page.inner_text("#compare").replace("−", "-")
     assert f"{theta.difference:+.2f} ({theta.low:+.2f} to {theta.high:+.2f})" in shown
     assert f"({100 * overall.low:+.1f} to {100 * overall.high:+.1f})" in shown
-    assert f"{b} is ahead in θ and in accuracy" in shown
+    assert f"{b} is clearly ahead in θ and in accuracy" in shown
     lines = page.locator("#pair-table tbody tr").all_inner_texts()
+    parts.sort(key=lambda part: (part.verdict == "not shown", -abs(part.difference)))
     for line, part in zip(lines, parts, strict=True):
-        assert line.startswith(part.benchmark) and line.endswith(part.verdict)
+        verdict = part.verdict.replace("not shown", "too close to call")
+        assert line.startswith(part.benchmark) and line.endswith(verdict)
         assert f"{100 * part.low:+.1f} to {100 * part.high:+.1f}" in line.replace("−", "-")
+
+
+def test_the_menus_take_typing_and_arrows_as_one_step_and_follow_the_leaderboard(show, large_page):
+    page = show(large_page)
+    steps = page.evaluate("history.length")
+    page.focus("#pair-b")
+    page.keyboard.type("llm37")
+    assert page.input_value("#pair-b") == "llm37x" and "b=llm37x" in page.url
+    for _ in range(3):
+        page.keyboard.press("ArrowUp")
+    assert page.input_value("#pair-b") != "llm37x" and page.evaluate("history.length") == steps + 1
+    page.locator("#llm-table .name button").nth(9).click()
+    assert page.input_value("#pair-a") == page.text_content("#profile h3")
 
 
 def test_a_tie_and_a_dispute_say_what_was_tested(show, scored_fit):
     page = show(scored_fit, "#compare?a=llm-7&b=llm-8")
-    assert "paired tests at 95% show no difference in θ or in accuracy" in page.inner_text(
-        "#compare"
-    )
+    assert "too close to call in θ and in accuracy" in page.inner_text("#pair-verdict")
     page.locator("#llm-table .name button", has_text="llm-5").click()
     assert "llm-11" in page.locator("tr.disputed .name button").all_text_contents()
     page.click("#profile >> text=llm-11")
@@ -76,4 +89,4 @@ def test_pairs_past_the_limits_are_said_to_be_left_out(show, choice_fit, monkeyp
     for place, note in ((6, "by benchmark for the best 6"), (10, "figures for the best 10")):
         page.select_option("#pair-b", names[place])
         assert note in page.inner_text("#pair-note") and page.is_hidden("#pair-table")
-        assert f"{names[0]} is ahead in θ" in page.inner_text("#pair-verdict")
+        assert f"{names[0]} is clearly ahead in θ" in page.inner_text("#pair-verdict")

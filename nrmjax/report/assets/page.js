@@ -1,12 +1,14 @@
 // Start the sections, and draw them again for a new address, a new width, or paper.
 
-setUpSummary();
 setUpLeaderboard();
 setUpProfile();
+setUpOverlap();
 setUpPair();
 setUpMeasurement();
 setUpBenchmarks();
 setUpItems();
+setUpAbout();
+for (const anchor of document.querySelectorAll("nav a, #opening a")) leadTo(anchor, anchor.hash.slice(1));
 followAddress();
 addEventListener("popstate", followAddress);
 

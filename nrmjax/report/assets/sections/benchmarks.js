@@ -1,20 +1,18 @@
 // Results by benchmark: every LLM on each, and each one's own figures.
 
 const MOST_SHADE = 40;
-const shading = (better, strength) =>
-  `background:color-mix(in srgb, var(${better ? "--blue" : "--warm"}) ${strength}%, transparent)`;
 
 function gridColumn(place) {
   const title = BENCHMARKS.name[BENCHMARKS.shown[place]];
   return {
     title, hint: title, kind: BENCHMARKS.shown.length > 6 ? "turned" : null,
-    value: (j) => resultOn(j, place).accuracy,
+    value: (j) => (resultOn(j, place).partial ? NaN : resultOn(j, place).accuracy),
     cell: (j) => resultText(resultOn(j, place)),
     attributes: (j) => {
-      const { count, accuracy, predicted, z, surprise } = resultOn(j, place);
+      const { count, accuracy, predicted, z, surprise, partial } = resultOn(j, place);
       const strength = Math.abs(z) < 2 ? 0 : Math.min(MOST_SHADE, 8 * Math.abs(z), 500 * Math.abs(accuracy - predicted));
       return {
-        class: surprise ? "far" : count < DATA.few_answers ? "faint" : null,
+        class: surprise ? "far" : partial || count < DATA.few_answers ? "faint" : null,
         style: shading(z > 0, strength),
         title: `${title}: ${percent(accuracy)} of ${counted(count, "item")}; θ predicts ${percent(predicted)}`,
       };
@@ -30,13 +28,14 @@ function drawLegend() {
     entry("", shading(true, MOST_SHADE / 2), "above, perhaps by chance"),
     entry("▲", shading(true, MOST_SHADE), "far above"),
     entry("( )", null, `under ${DATA.few_answers} answers`),
+    RAGGED && entry("*", null, "on part of the benchmark only: do not compare it with other LLMs"),
     entry("–", null, "no answers"));
 }
 
 function setUpGrid() {
   const { name, shown } = BENCHMARKS, places = range(shown.length);
   const grid = new Table(byId("benchmark-grid"), {
-    name: "results", section: "benchmarks", label: "Accuracy by LLM and benchmark", kind: "grid",
+    name: "results", section: "benchmarks", label: "Accuracy by LLM and benchmark", kind: "grid", follows: LLM_FILTERS,
     size: N_LLMS <= 20 ? 20 : 15, printed: 200, across: shown.length > 6 ? 15 : 6,
     columns: [
       { title: "LLM, by rank", kind: "text name", value: (j) => j, cell: (j) => LLMS.name[j], rising: true },
@@ -46,9 +45,9 @@ function setUpGrid() {
       predicted_accuracy: r.predicted, z: r.z, surprise: ["worse", "", "better"][r.surprise + 1] })),
   });
   drawLegend();
-  watch([...LLM_FILTERS, grid.orderName], () => {
+  watch(grid.names, () => {
     grid.show(findLlms, llmFilter());
-    fill(byId("benchmarks-help"), "Accuracy, in per cent. ",
+    fill(byId("benchmarks-help"), "Each number is an LLM's accuracy on a benchmark, in per cent. Its colour says whether that is a surprise for an LLM of its θ. ",
       shown.length < name.length && `The grid and the profiles hold the ${shown.length} largest of ${whole(name.length)} benchmarks. `,
       llmFilter() && [`As on the leaderboard, only LLMs ${llmFilter()} are listed. `,
         link("benchmarks", { find: null, family: null }, "Show all")]);
@@ -60,6 +59,10 @@ function setUpBenchmarks() {
   const share = (counts, of) => ({ value: (b) => counts[b] / of[b], cell: (b) => percent(counts[b] / of[b]) });
   byId("grid-panel").hidden = name.length < 2;
   if (name.length > 1) setUpGrid();
+  fill(byId("benchmark-terms"),
+    DATA.n_keyed > 0 && ["An item's ", dfn("key"), " is the option that is marked as right, and is ", dfn("suspect"), " if strong LLMs prefer another. "],
+    "An item is ", dfn("saturated"), " if nearly every LLM gets it right. Reliability runs from 0 to 1, and is that of accuracy on the benchmark alone.",
+    RAGGED && " Each benchmark's figures are from the LLMs that answered it, which may be stronger or weaker than the rest.");
   const table = new Table(byId("benchmark-table"), {
     name: "benchmarks", section: "benchmarks", label: "Benchmarks", size: name.length <= 15 ? 15 : 10,
     sorted: DATA.n_keyed ? 3 : 0,
@@ -69,12 +72,12 @@ function setUpBenchmarks() {
       { title: "Items", value: (b) => size[b], cell: (b) => whole(size[b]) },
       { title: "Mean accuracy", value: (b) => accuracy[b], cell: (b) => percent(accuracy[b]) },
       DATA.n_keyed > 0 && { title: "Suspect keys", ...share(suspect, keyed) },
-      { title: "Saturated", kind: "wide", hint: "Items that nearly every LLM gets right", ...share(saturated, size) },
-      { title: "Reliability", hint: "Of accuracy on this benchmark alone", value: (b) => reliability[b],
+      { title: "Saturated", kind: "wide", ...share(saturated, size) },
+      { title: "Reliability", value: (b) => reliability[b],
         cell: (b) => belowOne(reliability[b]) },
     ],
     records: (b) => ({ benchmark: name[b], n_items: size[b], accuracy: accuracy[b],
       n_suspect_keys: keyed[b] ? suspect[b] : null, n_saturated: saturated[b], reliability: reliability[b] }),
   });
-  watch([table.orderName], () => table.show(() => ({ rows: range(name.length) })));
+  watch(table.names, () => table.show(() => ({ rows: range(name.length) })));
 }

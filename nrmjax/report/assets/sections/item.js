@@ -33,7 +33,15 @@ function strongAnswer(i, options) {
   if (rival < 0) return `A strong LLM scores ${p[key]}.`;
   if (ITEMS.score[i] <= 0) return `A strong LLM picks the key, ${LETTERS[key]}, ${p[key]} of the time.`;
   return `A strong LLM picks ${LETTERS[rival]} ${p[rival]} of the time, and the key, ${LETTERS[key]}, ${p[key]}. ` +
-    "Many sound but hard items look like this, so the key is not flagged.";
+    `${ITEMS.n_llms[i] < DATA.few_to_doubt ? "Too few LLMs answered" : "Many sound but hard items look like this"}, so the key is not flagged.`;
+}
+
+// How many LLMs chose the key, and each other option that any did, the commonest first.
+function tallyText(i) {
+  const count = (k) => ITEMS.chosen[FIRST_OPTION[i] + k], key = ITEMS.key[i];
+  const options = sortedBy(range(ITEMS.n_options[i]).filter((k) => k === key || count(k)), count, false);
+  const chose = (k) => `${count(k) ? whole(count(k)) : "none"} chose ${k === key ? "the key, " : ""}${LETTERS[k]}`;
+  return `Of the ${counted(ITEMS.n_llms[i], "LLM")} that answered, ${options.map(chose).join("; ")}.`;
 }
 
 function drawItem(i) {
@@ -46,16 +54,17 @@ function drawItem(i) {
   const drawn = (kind) => options.some((o) => o.kind === kind);
   fill(byId("item"),
     h("h3", {}, ITEMS.name[i]),
-    h("p", { class: "small" }, `${benchmarkOf(i)}. `, ITEMS.keyed[i] ? `Key ${LETTERS[key]}` : "Scored, without options",
-      count > 0 && `; ${counted(count, "LLM")} answered, with accuracy ${percent(ITEMS.accuracy[i], 0)}`, "."),
+    h("p", { class: "small" }, `${benchmarkOf(i)}. `, ITEMS.keyed[i] ? `Key ${LETTERS[key]}.` : ["Scored, without options",
+      count > 0 && `; ${counted(count, "LLM")} answered, with accuracy ${percent(ITEMS.accuracy[i], 0)}`, "."]),
     flagTags(i),
+    count > 0 && ITEMS.keyed[i] > 0 && h("p", { class: "tally" }, tallyText(i)),
     h("p", { class: "reading" }, count > 0 && !isSuspect(i) && `${strongAnswer(i, options)} `,
       findingsOf(i).map(({ reason }) => reason).join(" ")),
     Boolean(ITEMS.question[i]) && h("div", { class: "question", tabindex: 0, dir: "auto" }, ITEMS.question[i]),
     h("ol", { class: "options" }, (ITEMS.options[i] ?? []).map((text, k) =>
       h("li", { class: role(k) }, h("b", {}, `${LETTERS[k]}. `), text, role(k) && h("b", {}, ` (${role(k)})`)))),
-    count > 0 && [plot, h("p", { class: "small" }, "Lines are fitted to this item alone",
-      ITEMS.rival[i] >= 0 && ", without its key", `. Marks are ${ITEMS.group_theta.length} groups of LLMs`,
+    count > 0 && [plot, h("p", { class: "small" }, "Each line is the chance of an answer as ability rises, fitted to this item alone",
+      ITEMS.rival[i] >= 0 && " and without its key", `. The marks are what ${ITEMS.group_theta.length} groups of LLMs did`,
       ITEMS.rival[i] >= 0 && ": ● the key", drawn("warm") && ", ◆ its rival", drawn("grey") && ", small letters the rest", ".")]);
   if (count > 0) drawCurves(plot, options);
 }

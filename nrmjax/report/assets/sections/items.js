@@ -11,13 +11,22 @@ const itemAddress = (i) => ({ item: ITEMS.name[i], of: itemsNamed(ITEMS.name[i])
 // A row of the file that `nrmjax audit` writes, which --corrections takes.
 const itemRecord = (i) => ({
   item: ITEMS.name[i], benchmark: benchmarkOf(i),
-  key: ITEMS.keyed[i] ? LETTERS[ITEMS.key[i]] : "", suggested_key: LETTERS[ITEMS.rival[i]], miskey_score: ITEMS.score[i],
+  key: ITEMS.keyed[i] ? LETTERS[ITEMS.key[i]] : "", suggested_key: ITEMS.score[i] > 0 ? LETTERS[ITEMS.rival[i]] : "",
+  miskey_score: ITEMS.score[i],
   flags: FINDINGS[i].map(({ name }) => name).join("; "), decision: "",
   reason: FINDINGS[i].map(({ reason }) => reason).join(" "),
   n_llms: ITEMS.n_llms[i], accuracy: ITEMS.accuracy[i],
   question: ITEMS.question[i], options: ITEMS.options[i]?.map((text, k) => `${LETTERS[k]}. ${text}`).join("\n"),
 });
 
+const FLAG_MEANINGS = {
+  "two defensible answers": "Another option has the key's text, or strong LLMs split between it and the key.",
+  duplicate: "Another item seems to ask the same question.",
+  misfit: "LLMs of some ability answer it unlike those just above and below them.",
+  "no discrimination": "Strong LLMs do no better on it than weak ones.",
+  "dead distractors": "Some wrong option is hardly ever chosen.",
+};
+const explainFlags = (names) => fill(byId("item-tags"), glosses(names, (name) => FLAG_MEANINGS[name]));
 const chipText = (flag, count) => [`${flag} `, h("b", {}, whole(count))];
 
 function setUpItems() {
@@ -26,18 +35,20 @@ function setUpItems() {
   if (ITEMS) return setUpExplorer();
   byId("explorer").remove();
   fill(byId("items-help"), "This is the public form. It holds no item ids, questions, keys or option curves.");
-  fill(byId("item-flags"), DATA.flags.filter(({ fault, count }) => fault && count)
-    .map(({ name, count }) => h("span", { class: "chip" }, chipText(name, count))));
+  const raised = DATA.flags.filter(({ fault, count }) => fault && count);
+  fill(byId("item-flags"), raised.map(({ name, count }) => h("span", { class: "chip" }, chipText(name, count))));
+  explainFlags(raised.map(({ name }) => name));
 }
 
 function itemTable() {
   const keyText = (i) => LETTERS[ITEMS.key[i]] + (suggestionOf(i) < 0 ? "" : ` → ${LETTERS[suggestionOf(i)]}?`);
   const several = BENCHMARKS.name.length > 1;
   return new Table(byId("item-table"), {
-    name: "items", section: "items", label: "Items", size: 12, printed: 50, sorted: DATA.n_keyed ? 2 : 1,
-    records: itemRecord, detail: byId("item"),
+    name: "items", section: "items", label: "Items", size: 12, printed: 50, sorted: DATA.n_keyed ? 0 : 1,
+    records: itemRecord, detail: byId("item"), follows: [...ITEM_FILTERS, "item", "of"],
     pick: (i, run) => go("items", itemAddress(i), run),
     columns: [
+      DATA.n_keyed > 0 && { title: "No.", kind: "faint", hint: "Flagged items come first", value: (i) => i, cell: (i) => whole(i + 1), rising: true },
       { title: "Item", kind: "text name", value: (i) => ITEMS.name[i], rising: true,
         cell: (i) => [h("button", {}, ITEMS.name[i]), h("div", {}, several && h("span", { class: "from" }, benchmarkOf(i)), flagTags(i))] },
       DATA.n_keyed > 0 && { title: "Key", value: (i) => (ITEMS.keyed[i] ? ITEMS.key[i] : NaN), rising: true,
@@ -68,6 +79,7 @@ function flagChips() {
       fill(chip, chipText(name, counts.get(name)));
       Object.assign(chip, { hidden: !counts.has(name), ariaPressed: state.get("flag") === name });
     });
+    explainFlags([...counts.keys()]);
     fill(more, state.get("flags") === "all" ? "Hide the lesser flags" : "Show lesser flags, at most weak signs of a fault");
   };
 }
@@ -75,11 +87,12 @@ function flagChips() {
 function setUpExplorer() {
   const count = ITEMS.name.length, table = itemTable(), drawChips = flagChips();
   fill(byId("items-help"), DATA.n_keyed
-    ? "Most suspect first. The score is the log-odds that a strong LLM picks another option over the key. A flag is a " +
-      "reason to read the item, not a verdict: a hard question with a tempting wrong option looks the same. "
+    ? ["Items with a ", dfn("flag"), " come first. A flag is a reason to read the item, and no proof of a fault: a hard question with a " +
+      "tempting wrong option looks just like a wrong key. The rest follow by their ", dfn("score"), ", which is above 0 where a ", dfn("strong LLM"),
+      ", one like the best here, prefers another option to the key. At +2, it picks that option about seven times as often. "]
     : "Hardest first. These items are only scored, so they have no key to doubt. ",
-    count < DATA.n_items && `These are the ${whole(count)} most suspect of ${whole(DATA.n_items)} items. `,
-    h("span", { class: "on-screen" }, "The saved list has a decision column to fill in and give to --corrections."));
+    count < DATA.n_items && `These are the first ${whole(count)} of ${whole(DATA.n_items)} items. `,
+    h("span", { class: "on-screen" }, "To correct the test, save the list, fill in its decision column, and give the file to nrmjax fit --corrections."));
   const menu = fill(byId("item-benchmark"), option("", "All benchmarks"), BENCHMARKS.name.map((name) => option(name)));
   menu.hidden = BENCHMARKS.name.length < 2;
   accept("benchmark", "benchmark", (name) => BENCHMARKS.name.includes(name));
@@ -94,10 +107,9 @@ function setUpExplorer() {
     return { rows: within.filter((i) => !flag || findingsOf(i).some(({ name }) => name === flag)), exact };
   };
   const filter = () => ITEM_FILTERS.filter((name) => state.has(name)).map((name) => `${name}: ${state.get(name)}`).join(", ");
-  watch([...ITEM_FILTERS, "item", "of", table.orderName], () => {
-    table.show(find, filter());
-    const i = state.has("item") ? itemsNamed(state.get("item"), state.get("of"))[0] : table.rows[0];
-    table.select(i, state.has("item") || state.has("search"));
-    drawItem(i);
+  const choose = (rows) => (state.has("item") ? itemsNamed(state.get("item"), state.get("of")) : rows)[0];
+  watch(table.names, () => {
+    table.show(find, filter(), choose, state.has("item") || state.has("search"));
+    drawItem(table.chosen);
   });
 }

@@ -9,19 +9,21 @@ const llmRecord = (j) => ({
 });
 
 function setUpLeaderboard() {
-  const { name, theta, theta_low: low, theta_high: high, n_items: count } = LLMS;
+  const { name, theta, theta_low: low, theta_high: high } = LLMS;
   const ruler = new Ruler([theta, low, high].flatMap((values) => Array.from(values)));
-  const partial = (j) => count[j] < 0.9 * DATA.n_items, somePartial = range(N_LLMS).some(partial);
-  fill(byId("leaderboard-help"), "θ is ability, estimated from the answers. ", HAS_ERRORS
-    ? "Bars are 95% intervals over other items of the same kind. Select an LLM for its profile. Those then marked “≈ tied” " +
-      "have a θ that a paired test at 95% cannot tell from its own, which does not show that they are equal."
-    : "This fit gives no errors, so no difference in θ is known to be real. Select an LLM for its profile.",
-    somePartial && " An accuracy marked * is on under 90% of the items.");
+  fill(byId("leaderboard-help"), HAS_ERRORS
+    ? ["Each bar is a ", dfn("95% interval"), ": it holds, with 95% confidence, the θ that the LLM would have on many more items of the same kind. ",
+      dfn("Could be"), " is the same for its rank. Select an LLM to see its profile. The LLMs that are too close to call against it are then marked ", dfn("tied"), "."]
+    : "This fit gives θ no margin of error, so no difference in θ is known to be real. Select an LLM to see its profile.",
+    RAGGED && [" ", dfn("Accuracy on all"), " fills in the items that an LLM did not answer with predictions, so that the column can be compared. " +
+      "The sign ~ means that over a tenth of it is predicted."],
+    FAMILIES.length > 0 && [" LLMs of one ", dfn("family"), " make nearly the same mistakes, as versions of one model do."]);
+  fill(byId("llm-tags"), glosses([...new Set(LLMS.flags.flat())], (flag) => DATA.meanings[flag] && `The LLM ${DATA.meanings[flag]}`, "warn"));
 
   const table = new Table(byId("llm-table"), {
     name: "leaderboard", section: "leaderboard", label: "Leaderboard", kind: "barred", size: N_LLMS <= 40 ? 40 : 25,
-    records: llmRecord, detail: byId("profile"),
-    pick: (j, run) => go("leaderboard", { llm: name[j] }, run),
+    records: llmRecord, detail: byId("profile"), follows: LLM_CHOICE,
+    pick: (j, run) => go("leaderboard", selecting(j), run),
     rowKind: (j) => standing(table.chosen ?? j, j),
     columns: [
       { title: "Rank", kind: "slim", value: (j) => LLMS.rank[j], rising: true },
@@ -33,8 +35,7 @@ function setUpLeaderboard() {
       { title: HAS_ERRORS ? "θ, with its 95% interval" : "Ability", kind: "bar", axis: () => ruler.axis(),
         value: (j) => theta[j], cell: (j) => ruler.bar(theta[j], low[j], high[j]) },
       { title: "θ", value: (j) => theta[j], cell: (j) => signed(theta[j]) },
-      { title: "Accuracy", kind: "roomy", value: (j) => LLMS.accuracy[j],
-        cell: (j) => (partial(j) ? "*" : "") + percent(LLMS.accuracy[j]) },
+      { title: RAGGED ? "Accuracy on all" : "Accuracy", kind: "roomy", value: (j) => ACCURACY[j], cell: accuracyText },
     ],
   });
 
@@ -43,12 +44,9 @@ function setUpLeaderboard() {
   menu.hidden = FAMILIES.length === 0;
   accept("llm", "LLM", (value) => name.includes(value));
   accept("family", "family", (value) => FAMILIES.some((_, f) => String(f + 1) === value));
-  // A filter selects its best result, which stays selected when the filter is cleared.
-  const selecting = (wanted, found) => ({ llm: name[(wanted ? bestOf(found) : undefined) ?? chosenLlm()] });
-  bind(byId("llm-search"), "leaderboard", "find", (query) => selecting(query.trim(), findLlms(query)));
-  bind(menu, "leaderboard", "family", (family) => selecting(family, findLlms(undefined, family)));
-  watch([...LLM_CHOICE, table.orderName], () => {
-    table.show(findLlms, llmFilter());
-    table.select(chosenLlm(), state.has("llm"));
-  });
+  // While there is a filter its best result is selected, and that stays when the filter is cleared.
+  const reselect = (wanted) => selecting(wanted.trim() ? undefined : chosenLlm());
+  bind(byId("llm-search"), "leaderboard", "find", reselect);
+  bind(menu, "leaderboard", "family", reselect);
+  watch(table.names, () => table.show(findLlms, llmFilter(), chosenLlm, LLM_CHOICE.some((each) => state.has(each))));
 }

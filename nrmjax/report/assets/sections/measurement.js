@@ -1,27 +1,38 @@
 // How well the items measure: the findings, θ against accuracy, and test information.
 
+const QUESTIONS = {
+  Reliability: "Reliability: would other items give the same results?",
+  Range: "Range: which abilities do the items measure well?",
+  Dimensions: "Dimensions: is one score enough to describe an LLM?",
+};
+
 function setUpMeasurement() {
-  fill(byId("findings"), terms({ ...DATA.bank.findings,
-    "Several abilities, tested on held-out answers": DATA.abilities?.verdict }));
-  fill(byId("information-help"), "One answer to every item gives θ a standard error of about 1/√information. Ticks are the LLMs.",
-    DATA.refitted && " It is from option curves refitted at this model's abilities.");
+  fill(byId("findings"), terms({
+    ...Object.fromEntries(Object.entries(QUESTIONS).map(([topic, question]) => [question, DATA.bank.findings[topic]])),
+    "Does an ability for each group of items predict better?": DATA.abilities?.verdict }));
+  fill(byId("scatter-help"), "Each point is an LLM. ", !DATA.tethered
+    ? "This θ follows the whole pattern of answers, so LLMs of equal accuracy can differ."
+    : "θ follows accuracy closely, but spreads out the LLMs near either end, where a point of accuracy means more.");
+  fill(byId("information-help"), dfn("Information"), " says how precisely the items measure an LLM of each ability: " +
+    "four times as much halves the error in θ. The ticks are the LLMs.",
+    RAGGED && " It supposes that an LLM answers every item.", DATA.refitted && " It is from option curves refitted at this model's abilities.");
   watch(LLM_CHOICE, () => drawScatter(chosenLlm()));
   watch([], drawInformation);
 }
 
 function drawScatter(chosen) {
-  const { name, accuracy, theta, theta_low: low, theta_high: high } = LLMS;
+  const { name, theta, theta_low: low, theta_high: high } = LLMS, accuracy = ACCURACY;
   const known = range(name.length).filter((j) => !Number.isNaN(accuracy[j])), many = known.length > 300;
-  const frame = { label: "θ against accuracy, one point per LLM", height: 300, xTitle: "accuracy",
+  const frame = { label: "θ against accuracy, one point per LLM", height: 300, xTitle: RAGGED ? "accuracy on all items" : "accuracy",
     yTitle: "ability θ", xText: tickPercent, xs: extent(accuracy, 0.06),
     ys: extent(known.flatMap((j) => [theta[j], low[j], high[j]]), 0.05) };
   chart(byId("scatter"), frame, ({ x, y, path, left, right }) => {
     const [cx, cy] = [x(accuracy[chosen]), y(theta[chosen])], onRight = cx > (left + right) / 2;
     const room = Math.floor((onRight ? cx - left : right - cx) / 7);
-    const text = name[chosen].length > room ? `${name[chosen].slice(0, room - 1)}…` : name[chosen];
+    const text = name[chosen]?.length > room ? `${name[chosen].slice(0, room - 1)}…` : name[chosen];
     return [
       many ? s("path", { class: "blue cloud", d: known.map((j) => `${path([[accuracy[j], theta[j]]])}h0`).join("") })
-      : known.map((j) => s("g", { class: "blue llm", onclick: () => go("measurement", { llm: name[j] }) },
+      : known.map((j) => s("g", { class: "blue llm", onclick: () => go("measurement", selecting(j)) },
         s("title", {}, `${name[j]}: θ ${signed(theta[j])}, accuracy ${percent(accuracy[j])}`),
         !Number.isNaN(low[j]) &&
           s("path", { class: "line", d: path([[accuracy[j], low[j]], [accuracy[j], high[j]]]) }),

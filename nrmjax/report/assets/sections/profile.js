@@ -11,14 +11,27 @@ function findLlms(query = state.get("find") ?? "", family = state.get("family"))
 const llmFilter = () => [state.has("find") && `matching “${state.get("find")}”`,
   state.has("family") && `in family ${state.get("family")}`].filter(Boolean).join(", ");
 const bestOf = ({ rows, exact }) => exact[0] ?? rows[0];
-const chosenLlm = () => (state.has("llm") ? LLMS.name.indexOf(state.get("llm")) : bestOf(findLlms()) ?? 0);
+// Undefined if a search finds none.
+const chosenLlm = () => (state.has("llm") ? LLMS.name.indexOf(state.get("llm")) : bestOf(findLlms()));
+// A newly selected LLM also takes the place of the pair that was being compared.
+const selecting = (j) => ({ llm: LLMS.name[j], a: null, b: null });
 const neighbourOf = (j) => (j === 0 ? 1 : j - 1);
 const rankRange = (j) => [...new Set([LLMS.rank_low[j], LLMS.rank_high[j]])].map(whole).join("–");
+const accuracyText = (j) =>
+  (LLMS.n_items[j] > 0 && LLMS.n_items[j] < MOST * DATA.n_answered ? `~${percent(ACCURACY[j], 0)}` : percent(ACCURACY[j]));
+
+const TOPICS = {
+  Letters: "Answers that pile up on a few letters",
+  Sharpness: "Sharpness: how firmly it picks one option",
+  "Position bias": "Position bias: a liking for some letters",
+  Fallback: "Fallback: answering from habit",
+  "Person fit": "Person fit: does it miss easy items?",
+};
 
 function setUpProfile() {
   const results = h("div", {}), abilities = DATA.abilities && abilityChart();
   const table = new Table(results, {
-    name: "profile", section: "leaderboard", label: "Its benchmarks", size: 6, sorted: 2, kind: "compact",
+    name: "profile", section: "leaderboard", label: "Its benchmarks", size: 6, sorted: 2, kind: "compact", follows: LLM_CHOICE,
     columns: [
       { title: "Benchmark", kind: "text", value: (r) => r.benchmark, rising: true },
       { title: "Items", value: (r) => r.count, cell: (r) => whole(r.count) },
@@ -28,7 +41,7 @@ function setUpProfile() {
     records: (r) => ({ model: LLMS.name[chosenLlm()], benchmark: r.benchmark, n_items: r.count,
       accuracy: r.accuracy, predicted_accuracy: r.predicted, z: r.z }),
   });
-  watch([...LLM_CHOICE, table.orderName], () => {
+  watch(table.names, () => {
     const j = chosenLlm(), rows = range(BENCHMARKS.shown.length).map((place) => resultOn(j, place));
     table.show(() => ({ rows: rows.filter((r) => r.count > 0) }), LLMS.name[j]);
   });
@@ -36,6 +49,10 @@ function setUpProfile() {
 }
 
 function drawProfile(j, results, abilities) {
+  if (j === undefined) {
+    fill(byId("profile"), h("p", { class: "small" }, "No LLM matches, so none is selected."));
+    return;
+  }
   const { name, theta, n_items: count } = LLMS, { Benchmarks: surprises, Relatives: relatives, ...habits } = LLMS.words[j];
   const against = (k, text = name[k]) => link("compare", { a: name[j], b: name[k] }, text);
   const [tied, disputed] = ["tied", "disputed"].map((kind) =>
@@ -46,23 +63,24 @@ function drawProfile(j, results, abilities) {
     h("h3", {}, name[j]),
     h("p", { class: "small" }, `Rank ${LLMS.rank[j]} of ${whole(N_LLMS)}. θ ${signed(theta[j])}`,
       HAS_ERRORS && ` (${between(LLMS.theta_low[j], LLMS.theta_high[j])})`,
-      `. Accuracy ${percent(LLMS.accuracy[j])} on ${counted(count[j], "item")}`,
-      count[j] < DATA.n_items && `; ${percent(LLMS.expected_accuracy[j])} expected on all`,
-      LLMS.n_unparsed[j] > 0 && `; ${whole(LLMS.n_unparsed[j])} unparsed`, ". ",
+      count[j] > 0 && [`. Its accuracy is ${percent(LLMS.accuracy[j])} on the ${counted(count[j], "item")} that it answered`,
+        count[j] < DATA.n_answered && `, and would be ${accuracyText(j)} on all`], ". ",
+      LLMS.n_unparsed[j] > 0 && `No answer could be read from ${whole(LLMS.n_unparsed[j])} of its replies. `,
       N_LLMS > 1 && h("span", { class: "on-screen" }, against(neighbourOf(j), "Compare it with another"), ".")),
-    LLMS.flags[j].map((flag) => tag(flag, "warn")),
+    LLMS.flags[j].map((flag) => h("p", { class: "reading" }, tag(flag, "warn"), DATA.meanings[flag] && `It ${DATA.meanings[flag]}`)),
     h("dl", {}, terms({
       "Tied in θ": HAS_ERRORS && (tied.length
-        ? ["A paired test at 95% cannot tell its θ from that of ", listed(tied, 4, against), "."]
-        : "With none: a paired test at 95% tells its θ from that of each other LLM."),
+        ? ["It is too close to call against ", listed(tied, 4, against), "."]
+        : "With none: its θ is clearly apart from that of each other LLM."),
       Disputed: disputed.length > 0 &&
-        ["θ and paired accuracy disagree about it and ", listed(disputed, 4, against), ", so neither is called ahead."],
-      Benchmarks: surprises && [surprises, results],
+        ["θ and accuracy disagree about it and ", listed(disputed, 4, against), ", so neither is called ahead."],
+      Benchmarks: surprises && [surprises, results,
+        range(BENCHMARKS.shown.length).some((place) => resultOn(j, place).partial) && h("p", { class: "small" }, "* It answered only part of this benchmark.")],
       "Ability by group, with 95% intervals; the dotted line is θ": abilities?.(j),
-      Relatives: (relatives || family >= 0) && [relatives, family >= 0 && [" It is in ",
+      "Relatives: LLMs that make the same mistakes": (relatives || family >= 0) && [relatives, family >= 0 && [" It is in ",
         link("leaderboard", { family: String(family + 1), find: null, llm: name[j] }, `family ${family + 1}`),
         `, which has ${FAMILIES[family].length} members.`]],
-      ...habits,
+      ...Object.fromEntries(Object.entries(habits).map(([topic, text]) => [TOPICS[topic] ?? topic, text])),
     })));
   if (bars.isConnected) drawBias(bars, Array.from(LLMS.bias.subarray(j * width, (j + 1) * width)));
 }

@@ -4,8 +4,8 @@
 // changes, so a link, a reload and Back all take the same path as a click.
 
 const state = new Map();
-const views = [], validators = new Map();
-let section = "", printing = false, typedIn = null;
+const views = [], validators = new Map(), dependants = new Map();
+let section = "", printing = false, lastRun = null;
 
 const isNarrow = () => !printing && matchMedia("(max-width: 900px)").matches;
 const watch = (names, draw) => views.push({ names, draw, drawn: null });
@@ -22,8 +22,10 @@ function refresh(everything = false) {
 }
 
 // A value that is null or empty takes its name out of the address.
+// So does a change in anything that the name depends on.
 function changed(changes) {
-  const values = new Map([...state, ...Object.entries(changes)]);
+  const kept = [...state].filter(([name]) => !dependants.get(name)?.some((cause) => cause in changes));
+  const values = new Map([...kept, ...Object.entries(changes)]);
   return new Map([...values].filter(([, value]) => !absent(value) && value !== ""));
 }
 
@@ -40,8 +42,8 @@ function adopt(place, values, notice = "") {
 // A run of changes that give the same `run`, such as keystrokes, is one step of the history.
 function go(place, changes = {}, run = null) {
   const values = changed(changes), address = addressOf(place, values);
-  const replace = (run !== null && run === typedIn) || address === location.hash;
-  typedIn = run;
+  const replace = (run !== null && run === lastRun) || address === location.hash;
+  lastRun = run;
   adopt(place, values);
   history[replace ? "replaceState" : "pushState"]("visited", "", address);
 }
@@ -67,11 +69,16 @@ function leadTo(anchor, place, changes = {}) {
 
 const link = (place, changes, ...content) => leadTo(h("a", {}, content), place, changes);
 
+// A menu changes with every arrow key, and a box with every letter. All that is done in one visit to
+// either is one step of the history.
+function onChange(control, place, changes) {
+  control.addEventListener(control.tagName === "INPUT" ? "input" : "change", () => go(place, changes(), control));
+  control.addEventListener("blur", () => (lastRun = null));
+}
+
 // Tie a text box or a menu to one name. `also` gives further changes that go with a new value.
-function bind(control, place, name, also = () => ({})) {
-  const typed = control.tagName === "INPUT";
-  control.addEventListener(typed ? "input" : "change", () =>
-    go(place, { ...also(control.value), [name]: control.value }, typed ? name : null));
+function bind(control, place, name, also) {
+  onChange(control, place, () => ({ ...also(control.value), [name]: control.value }));
   watch([name], () => {
     const value = state.get(name) ?? "";
     if (control.value !== value) control.value = value;
@@ -86,7 +93,7 @@ function followAddress() {
     lacking.push(`This report has no ${noun} “${values.get(name)}”.`);
     values.delete(name);
   }
-  typedIn = null;
+  lastRun = null;
   adopt(place, values, lacking.join(" "));
   if (history.state || !location.hash) return; // the browser knows where the reader was
   showSection();

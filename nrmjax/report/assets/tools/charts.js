@@ -14,6 +14,9 @@ function ticks([low, high], most) {
   return range(Math.floor(high / step + 1e-9) - first + 1).map((k) => +((first + k) * step).toPrecision(6));
 }
 
+const shading = (better, strength) =>
+  `background:color-mix(in srgb, var(${better ? "--blue" : "--warm"}) ${strength}%, transparent)`;
+
 const PAPER_WIDTH = 320; // of a chart in print, where two stand side by side
 const widthOf = (host) => (printing ? PAPER_WIDTH : host.clientWidth || PAPER_WIDTH);
 

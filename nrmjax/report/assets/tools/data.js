@@ -1,4 +1,4 @@
-// The report's data. LLMs are numbered by their place on the leaderboard, and items by suspicion.
+// The report's data. LLMs are numbered by their place on the leaderboard, and items by their place in the list.
 
 const ARRAYS = { uint8: Uint8Array, int8: Int8Array, uint16: Uint16Array, int32: Int32Array, float32: Float32Array };
 
@@ -11,7 +11,7 @@ function unpack(name, value) {
 
 const DATA = JSON.parse(document.getElementById("data").textContent, unpack);
 const { llms: LLMS, pairs: PAIRS, benchmarks: BENCHMARKS, items: ITEMS } = DATA;
-const N_LLMS = LLMS.name.length, HAS_ERRORS = PAIRS.tied !== null;
+const N_LLMS = LLMS.name.length, HAS_ERRORS = PAIRS.tied !== null, RAGGED = DATA.overlap !== null;
 const range = (n) => Array.from({ length: n }, (_, i) => i);
 
 // Tables of pairs hold their lower triangle, row by row.
@@ -34,11 +34,16 @@ const FAMILIES = (() => {
 })();
 const familyOf = (j) => FAMILIES.findIndex((family) => LLMS.family[family[0]] === LLMS.family[j]);
 
+// Where LLMs answered different items, their own accuracies do not compare. Those on all items do.
+const ACCURACY = RAGGED ? LLMS.expected_accuracy.map((x, j) => (LLMS.n_items[j] ? x : NaN)) : LLMS.accuracy;
+const MOST = 0.9; // of some items, from which an LLM counts as having answered them all
+
 // One LLM's result on the benchmark at this place among those shown.
 function resultOn(j, place) {
   const at = j * BENCHMARKS.shown.length + place;
   const { count, accuracy, predicted, z, surprise } = BENCHMARKS.cells;
   return { benchmark: BENCHMARKS.name[BENCHMARKS.shown[place]], count: count[at],
+    partial: RAGGED && count[at] > 0 && count[at] < MOST * BENCHMARKS.n_answered[BENCHMARKS.shown[place]],
     accuracy: accuracy[at], predicted: predicted[at], z: z[at], surprise: surprise[at] };
 }
 

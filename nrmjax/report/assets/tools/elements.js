@@ -23,4 +23,7 @@ const s = (tag, attributes, ...children) =>
 const terms = (entries) =>
   Object.entries(entries).map(([name, text]) => text && h("div", {}, h("dt", {}, name), h("dd", {}, text)));
 const tag = (text, kind = "") => h("span", { class: `tag ${kind}` }, text);
+const glosses = (names, meanings, kind) => names.filter((name) => meanings(name))
+  .map((name) => h("div", {}, h("dt", {}, tag(name, kind)), h("dd", {}, meanings(name))));
+const dfn = (term) => h("dfn", {}, term);
 const option = (value, text = value) => h("option", { value }, text);

@@ -21,13 +21,13 @@ const tickText = (x) => GROUPED.format(x).replace("-", "−");
 const tickPercent = (x) => `${+(100 * x).toFixed(2)}%`;
 
 // The first few of some things, each made text or an element by `show`, with commas between.
-const listed = (things, most, show) => [
-  things.slice(0, most).map((thing, k) => [k > 0 && ", ", show(thing)]),
+const listed = (things, most, show = String) => [
+  things.slice(0, most).map((thing, k) => [k > 0 && (k === things.length - 1 ? " and " : ", "), show(thing)]),
   things.length > most && ` and ${whole(things.length - most)} more`,
 ];
 
-// Accuracy on a benchmark, in brackets if it rests on few answers, and marked if it is a surprise.
-function resultText({ count, accuracy, surprise }) {
-  const text = whole(100 * accuracy) + ["▼", "", "▲"][surprise + 1];
+// Accuracy on a benchmark, marked if it rests on few answers or on part of it, or is a surprise.
+function resultText({ count, accuracy, surprise, partial }) {
+  const text = whole(100 * accuracy) + (partial ? "*" : "") + ["▼", "", "▲"][surprise + 1];
   return count > 0 && count < DATA.few_answers ? `(${text})` : text;
 }

@@ -1,10 +1,12 @@
-// A table that sorts, pages, prints and saves. Its order is in the address, as `<name>-order`.
+// A table that sorts, pages, prints and saves. Its order and page are in the address, as
+// `<name>-order` and `<name>-page`. Without a page there, it shows that of the chosen row.
 //
 // A column has `title` and `value(row)` to sort by; and perhaps `cell(row)`, `attributes(row)`,
 // `axis()`, `kind` (its classes), `hint`, and `rising` if it first sorts upwards.
 //
 // Settings:
 //   name, section, label  its name in the address and in files, its section, and its caption
+//   follows               the names in the address that decide its rows, or choose one
 //   size, printed         the rows on one page, and the most on paper
 //   across                the most columns side by side on paper; the first is repeated
 //   sorted                the column that orders it at first
@@ -14,9 +16,11 @@
 //   detail                a panel, which on a narrow screen opens under the chosen row
 class Table {
   constructor(host, settings) {
-    Object.assign(this, { sorted: 0, printed: 500, across: Infinity, rowKind: () => "" }, settings);
-    Object.assign(this, { columns: this.columns.filter(Boolean), rows: [], page: 0 });
-    this.orderName = `${this.name}-order`;
+    Object.assign(this, { sorted: 0, printed: 500, across: Infinity, follows: [], rowKind: () => "" }, settings);
+    Object.assign(this, { columns: this.columns.filter(Boolean), rows: [] });
+    Object.assign(this, { orderName: `${this.name}-order`, pageName: `${this.name}-page` });
+    dependants.set(this.pageName, [...this.follows, this.orderName]);
+    this.names = [...this.follows, this.orderName, this.pageName];
     this.detailHome = this.detail?.parentElement;
     this.heads = this.columns.map((column) => h("th", { scope: "col", class: column.kind, title: column.hint },
       h("button", { onclick: () => this.sortBy(column) }, column.title), column.axis && h("div", {})));
@@ -24,7 +28,7 @@ class Table {
     this.frame = h("div", { class: "scroll" }, this.table(this.heads, this.body));
     this.paper = h("div", { class: "paper" });
     this.status = h("span", { role: "status" });
-    this.saver = h("button", { onclick: () => saveCsv(this.name, this.rows.flatMap(this.records)) }, "Save as CSV");
+    this.saver = h("button", { onclick: () => saveCsv([this.name, this.filter], this.rows.flatMap(this.records)) }, "Save as CSV");
     this.turners = [["Previous", -1], ["Next", 1]].map(([text, step]) =>
       h("button", { onclick: (event) => this.turn(step, event.target) }, text));
     fill(host, this.frame, this.paper, h("div", { class: "pager" }, this.status, this.saver, this.turners));
@@ -42,37 +46,40 @@ class Table {
 
   sortBy(column) {
     const rising = column === this.order.column ? !this.order.rising : column.rising;
-    go(this.section, { [this.orderName]: `${rising ? "up" : "down"}:${column.title}` });
+    go(this.section, { [this.orderName]: `${rising ? "up" : "down"}:${column.title}`, [this.pageName]: this.pick && "1" });
   }
 
-  // `find` gives the `rows`, and perhaps the `exact` ones, which come first.
-  // `filter` says in words which rows they are. Unless it or the order changes, nothing is redrawn.
-  show(find, filter = "") {
+  // `find` gives the `rows`, and perhaps the `exact` ones, which come first. `filter` says in words
+  // which rows they are. `choose` gives the chosen row; on a narrow screen, `open` puts the detail
+  // right under it. Rows are drawn again only if the filter, the order or the page changes.
+  show(find, filter = "", choose = () => undefined, open = false) {
     const { column, rising } = this.order, view = JSON.stringify([filter, column.title, rising]);
-    const moved = view !== this.view;
-    if (!moved && printing === this.onPaper) return;
-    if (filter !== this.filter) this.chosen = undefined;
-    Object.assign(this, { view, filter, onPaper: printing });
-    if (moved) {
+    if (view !== this.view) {
       const { rows, exact = [] } = find(), sorted = sortedBy(rows, column.value, rising);
       const first = exact.filter((row) => rows.includes(row));
       this.rows = first.length ? [...first, ...sorted.filter((row) => !first.includes(row))] : sorted;
     }
+    const chosen = choose(this.rows), last = Math.max(Math.ceil(this.rows.length / this.size) - 1, 0);
+    const asked = parseInt(state.get(this.pageName)) || Math.floor(this.rows.indexOf(chosen) / this.size) + 1;
+    const page = Math.min(Math.max(asked - 1, 0), last);
+    const moved = view !== this.view || page !== this.page || printing !== this.onPaper;
+    Object.assign(this, { view, filter, chosen, open, page, last, onPaper: printing });
+    if (moved) this.draw(column, rising);
+    this.mark();
+  }
+
+  turn(step, button) {
+    if (button.ariaDisabled === "true") return;
+    go(this.section, { [this.pageName]: String(this.page + 1 + step) });
+    button.scrollIntoView({ block: "nearest" });
+  }
+
+  draw(column, rising) {
+    const { rows: { length: total }, last } = this;
     this.columns.forEach((each, c) => {
       this.heads[c].ariaSort = each !== column ? null : rising ? "ascending" : "descending";
       if (each.axis) fill(this.heads[c].lastChild, each.axis());
     });
-    this.turnTo(moved ? 0 : this.page);
-  }
-
-  turn(step, button) {
-    this.turnTo(this.page + step);
-    button.scrollIntoView({ block: "nearest" });
-  }
-
-  turnTo(page) {
-    const total = this.rows.length, last = Math.max(Math.ceil(total / this.size) - 1, 0);
-    this.page = Math.min(Math.max(page, 0), last);
     const start = printing ? 0 : this.page * this.size;
     this.visible = this.rows.slice(start, start + (printing ? this.printed : this.size));
     this.detailHome?.append(this.detail);
@@ -90,7 +97,6 @@ class Table {
       button.hidden = last === 0;
       button.ariaDisabled = this.page === (k ? last : 0);
     });
-    this.mark();
   }
 
   // Paper cannot scroll, so a wide table becomes several.
@@ -115,14 +121,6 @@ class Table {
     return this.lines[this.visible.indexOf(row)];
   }
 
-  // Choose a row and turn to it. On a narrow screen, `open` puts the detail right under it.
-  select(row, open) {
-    const place = this.rows.indexOf(row), turn = row !== this.chosen && place >= 0 && !this.visible.includes(row);
-    Object.assign(this, { chosen: row, open });
-    if (turn) this.turnTo(Math.floor(place / this.size));
-    else this.mark();
-  }
-
   // Rows are restyled in place, so that the keyboard's focus stays where it is.
   mark() {
     if (!this.pick) return;
@@ -141,9 +139,10 @@ class Table {
   // screen, so the page scrolls with it.
   tap(row, run = null) {
     const line = this.lineOf(row), top = line.getBoundingClientRect().top;
-    const closing = isNarrow() && this.open && row === this.chosen;
+    const closing = run === null && isNarrow() && this.open && row === this.chosen;
     this.pick(row, run);
-    this.select(row, !closing);
+    this.open = !closing;
+    this.mark();
     scrollBy(0, line.getBoundingClientRect().top - top);
     line.querySelector("button").focus({ preventScroll: true });
     line.scrollIntoView({ block: "nearest" });
@@ -153,7 +152,7 @@ class Table {
     const place = this.rows.indexOf(row) + { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!(place >= 0 && place < this.rows.length)) return;
     event.preventDefault();
-    if (!this.lineOf(this.rows[place])) this.turnTo(Math.floor(place / this.size));
+    if (!this.lineOf(this.rows[place])) this.pick(this.rows[place], this.name);
     this.tap(this.rows[place], this.name);
   }
 }
