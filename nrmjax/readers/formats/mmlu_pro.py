@@ -11,13 +11,16 @@ from nrmjax.readers.formats.grading import Format, grade
 from nrmjax.readers.record import NO_KEY, Item, Record, Run, Scoring
 from nrmjax.readers.sheet import Sheet
 from nrmjax.replies import labels
+from nrmjax.replies.answers import choice_of_text
 
 _FILE_NAME = re.compile(r"model_outputs_(.+?)(?:_(\d+)[-_]?shots?(?:_.*)?)?")
-_BENCHMARK = "mmlu_pro"
+_FIELDS, _BENCHMARK = {"question_id", "options", "answer", "answer_index", "pred"}, "mmlu_pro"
+_OWN = re.compile(r"(?i)(model|llm)(.?(name|id))?|engine|system|checkpoint|(is_)?correct|score")
 
 
 def is_prediction(row: Any) -> bool:
-    return {"question_id", "options", "answer", "pred"} <= row.keys() and "model" not in row
+    """Records that name their LLM, or have a verdict, are a table of the user's own."""
+    return row.keys() >= _FIELDS and not any(map(_OWN.fullmatch, row))
 
 
 def _record(source: Source, row: dict[str, Any], context: Context) -> Record:
@@ -31,7 +34,7 @@ def _record(source: Source, row: dict[str, Any], context: Context) -> Record:
     text = (question, options, _BENCHMARK, name, None, row.get("category"))
     item = Item(_BENCHMARK, str(name), NO_KEY if key is None else key, len(options), True, *text)
     reply = str(row.get("model_outputs") or row.get("generated_text") or "")
-    choice = labels.position(labels.label(row["pred"] or ""), len(options), None)
+    choice = choice_of_text(str(row["pred"] or ""), len(options))
     return Record(item, {}, None, reply, choice)
 
 

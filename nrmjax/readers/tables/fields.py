@@ -86,7 +86,9 @@ def _scores(table: Table, series: Sequence[Sequence[str | None]]) -> np.ndarray:
     if len(series) == 1 and "," in sampled and sampled.startswith(("[", "(")):
         column = table.column(*series[0])
         lists = [[*map(number, cells.option_list(text) or ())] for text in column.values]
-        width = min(max(map(len, lists)), MAX_OPTIONS + 1)
+        if (width := max(map(len, lists))) > MAX_OPTIONS:
+            problem = f"{series[0][0]!r} lists {width} numbers, which is not one for each option"
+            raise MisfitError(f"{table.name}: {problem}. Give one number for each.")
         return np.array([(own + [None] * width)[:width] for own in lists], float)[column.codes]
     if "," in sampled and "." in sampled:
         raise MisfitError(f"{table.name}: numbers use both commas and points. Use one of them.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nrmjax.readers.tables import cells, names
-from nrmjax.readers.tables.names import BARE, FIRM, HINT, LOOSE, rank
+from nrmjax.readers.tables.names import FIRM, HINT, LOOSE, rank
 from nrmjax.readers.tables.survey import Reading, Survey
 from nrmjax.readers.tables.table import Roles, combine
 
@@ -65,25 +65,31 @@ def _option_rows(survey: Survey, unit: list[str], option: str) -> Iterator[Readi
 
 
 def _apart(survey: Survey, roles: Roles, unit: list[str], n_items: int) -> Iterator[Reading]:
-    """One more column may tell the rows apart: as an option, LLM, repeat or benchmark."""
-    table, n_rows = survey.table, len(survey.table.lines)
-    for title in survey.free[:60]:
-        answer = names.role_of(title) in ("choice", "correct", "key")
-        if answer or title in unit or table.count([*unit, title]) < _ONCE * n_rows:
-            continue
-        yield from _option_rows(survey, unit, title)
-        if 2 * (size := table.count([title])) > n_rows + 2 or survey.kind(title) == "fraction":
-            continue
-        named = rank("model", title) <= (BARE if survey.kind(title) == "text" else HINT)
+    """Other columns may tell the rows apart: as an option, LLM, repeat or benchmark."""
+    table, n_rows, answers = survey.table, len(survey.table.lines), ("choice", "correct", "key")
+    free = [t for t in survey.free[:60] if t not in unit and names.role_of(t) not in answers]
+    counts, n_units = {title: table.count([*unit, title]) for title in free}, table.count(unit)
+    alone = [title for title in free if counts[title] >= _ONCE * n_rows]
+    if options := [found for title in alone for found in _option_rows(survey, unit, title)]:
+        yield from options
+        return
+    jointly = [t for t in free if counts[t] > n_units and table.count([t]) <= n_rows / n_items]
+    ways = [[title] for title in alone if 2 * table.count([title]) <= n_rows + 2]
+    if roles.get("model") and not ways and table.count(unit + jointly) >= _ONCE * n_rows:
+        ways = [jointly]  # the settings of a run
+    for way in ways:
+        size, counting = table.count(way), {*map(survey.kind, way)} <= {"bit", "number"}
         possible = {
-            "model": named and n_rows >= 0.5 * size * n_items,
-            "sample": survey.kind(title) in ("bit", "number") or bool(roles.get("model")),
+            "model": n_rows >= 0.5 * size * n_items,
+            "sample": counting or bool(roles.get("model")),
             "benchmark": True,
         }
         for role in (role for role in possible if possible[role] and role not in survey.given):
-            hinted = rank(role, title) <= HINT and not roles.get(role)
+            hinted = all(rank(role, title) <= HINT for title in way) and not roles.get(role)
+            # Runs are mere repeats only if they are numbered, and differ in no other column.
+            hinted &= role != "sample" or (counting and len(jointly) == 1)
             cost = 0.5 if hinted else HINT + 3 * (size > n_items)
-            yield Reading(cost, {role: (*roles.get(role, ()), title)})
+            yield Reading(cost, {role: (*roles.get(role, ()), *way)})
 
 
 def identities(survey: Survey, pooled: bool) -> list[Reading]:
@@ -104,13 +110,14 @@ def identities(survey: Survey, pooled: bool) -> list[Reading]:
         found.append(reading._replace(cost=cost + _FAULT * (lonely or not once)))
         if once and who and not lonely and cost < HINT:
             break
-        for more in () if once else _apart(survey, roles, who + items, n_items):
-            found.append(reading._replace(sure=sure or "model" in more.roles).plus(more))
+        if not once:
+            found += map(reading.plus, _apart(survey, roles, who + items, n_items))
         # A subject is a field of study to some, and to others whoever takes the test.
         if not who and roles["benchmark"] == ("subject",) and table.count(item) < n_rows:
             found.append(reading.plus(Reading(1, {"model": ("subject",), "benchmark": ()})))
     # An id of each row's own is no item's, where other columns make a grid of LLMs by items.
-    if not about.get("model") and any(r.titles("model") and r.cost < _FAULT for r in found):
+    grids = (r for r in found if r.sure and r.titles("model") and r.cost < _FAULT)
+    if not about.get("model") and any(grids):
         own = (_FAULT * (table.count(r.titles("item")) == n_rows) for r in found)
         found = [r._replace(cost=r.cost + fault) for r, fault in zip(found, own, strict=True)]
     found.sort(key=lambda reading: reading.cost)

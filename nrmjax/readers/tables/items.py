@@ -93,13 +93,18 @@ def _describe(fields: Fields, first: np.ndarray, context: Context) -> tuple[list
 def _words(keys: Sequence[str], fields: Fields) -> tuple[str, ...] | None:
     """The options of items that list none: true and false, yes and no, or a few classes."""
     said = {key.casefold().rstrip(".") for key in keys}
+    column = fields.columns.get("choice")
+    chosen = {text.casefold() for text in column.values} if column else set()
     truths = [key for key in keys if key.isalpha() and cells.kind(key) == "bit" and len(key) > 1]
-    if 2 * len(truths) > len(keys) or (said <= {*"tfyn"} and said & {*"ty"}):
+    spoken = said <= {*"01"} and {text.rstrip(".") for text in chosen} & {
+        "yes",
+        "no",
+        "true",
+        "false",
+    }
+    if spoken or 2 * len(truths) > len(keys) or (said <= {*"tfyn"} and said & {*"ty"}):
         yes = ("Yes", "No", "Maybe")[: 2 + ("maybe" in said)]
         return yes if said & {"yes", "no", "y"} else ("True", "False")
-    chosen = map(
-        str.casefold, fields.columns["choice"].values if "choice" in fields.columns else ()
-    )
     few = 2 <= len(said) <= min(_MOST_UNLISTED, len(keys) / 3) and not said.isdisjoint(chosen)
     return tuple(sorted(said)) if few and {*map(cells.kind, said)} == {"text"} else None
 
@@ -172,7 +177,9 @@ def read_items(fields: Fields, context: Context) -> Items:
     if len({names[v] for v in twice}) > (_FEW if "item" in fields.columns else 0.5) * len(known):
         mine, theirs = keys[twice[0]], keys[known[names[twice[0]]]]
         problem = f"item {items[twice[0]].id!r} has key {mine!r} here and {theirs!r} above."
-        raise fields.misfit(first[twice[0]], f"{problem} If these are two items, give each its id.")
+        problem += " If these are two items, give each its id."
+        verdicts_only = [{"columns": {"key": "", "choice": ""}}] * ("correct" in fields.columns)
+        raise fields.misfit(first[twice[0]], problem, *verdicts_only)
     clashes = {names[v] for v in twice}
     for v, item in enumerate(items):
         keyed = v if fits[v] else None if keys[v] or item.scored else known.get(names[v])

@@ -37,13 +37,14 @@ _NAMES = {  # for each role, its firm names, its usual ones, and words that hint
     "choice": (
         f"choice|({_DONE})(_({_WHAT}))?|({_WHAT})_({_DONE})|extraction",
         f"pred(ict|icted|iction)?(_({_WHAT}))?|(model|llm)_({_WHAT})|chosen|selected|y_pred",
-        "pred|guess|pick|(^|_)(out|ans|gen)|resp|cho[si]|select|given|repl|letter|said|final",
+        "pred|guess|pick|(^|_)(out|ans|gen)|resp|cho[si]|select|given|repl|letter|said|final"
+        "|majority",
     ),
     "correct": (
         "(is_)?(correct|right)|correctness|acc|exact_match",
         "((is|was|model|llm|pred|answer|exact|judged?)_)*(correct|right|hit|match(e[ds])?|ok)"
         "(_(flag|bool|answer|pred|prediction))?|judge|judge?ment|verdict|true_false|em|score"
-        "|f1(_score)?|accuracy|credit|reward|label",
+        "|pass(ed)?|solved|f1(_score)?|accuracy|credit|reward|label",
         "correct|right|(^|_)(ok|acc|hit|f1)|pass|succe|solved|score|match|judg|verdict|graded?$"
         "|eval|result|outcome|status",
     ),
@@ -65,7 +66,9 @@ SERIES = {
     "options": re.compile(r"^$|(options?|choices?|answer|ans|opt|op|ending|sol|alt)(_text)?$"),
 }
 # Where 1 is bad news.
-FAILURE = re.compile(r"(^|_)(wrong|incorrect|errors?|fail\w*|refused|truncated|timeout|loss)(_|$)")
+FAILURE = re.compile(
+    r"(^|_)(wrong|incorrect|errors?|fail\w*|refused|truncated|timeout|loss|nll|ppl)(_|$)"
+)
 # Totals, and columns about the items or the LLMs, whose numbers or ticks would pass for answers.
 _DESCRIPTION = re.compile(
     r"((grand|sub)_?)?(total|sum|mean|average|avg|median|accuracy|acc|score|overall|rank)(_\w+)?"
@@ -74,7 +77,7 @@ _DESCRIPTION = re.compile(
     r"|params|parameters|temperature|open_source|open_weights|cached|rerun|flag|flagged|checked"
     r"|verified|valid|reviewed|majority|majority_vote|consensus|strict|loose|exact|symbolic|format"
     r"|(.*_)?(confidence|conf|certainty|tokens|time|ms|seconds|latency|cost|prob|logprob|rank)"
-    r"|is|final|pass|passed|success|solved|result|guess|pick|said|letter|out|unnamed_\d+"
+    r"|is|all|any|final|success|result|guess|pick|said|letter|out|unnamed_\d+"
     r"|(p|prob|logprob)_[a-z]|(.*_)?(timestamp|date|temperature|retries|attempts)"
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nrmjax.readers import patterns
-from nrmjax.readers.tables.names import HINT, RECORD_KEY, STATED, known_names, rank, simple
+from nrmjax.readers.tables.names import FAILURE, HINT, RECORD_KEY, STATED, known_names, rank, simple
 
 Row = dict[str, Any]
 Path = tuple[str, ...]
@@ -18,7 +18,13 @@ _ACCURACIES = ("accuracy", "acc", "overall_accuracy")
 def _rows(node: Any, *, columns: bool = True) -> Sequence[Row] | None:
     """The records of a list, of an object of them by id, or of a table's `columns`."""
     if isinstance(node, list):
-        return node if node and all(isinstance(each, dict) for each in node[:20]) else None
+        if not (node and all(isinstance(each, dict) for each in node[:20])):
+            return None
+        rows = [each for each in node if isinstance(each, dict)]
+        # A first or last record that shares no field with the others describes them.
+        ends = [end for end in (rows[0], rows[-1]) if {*end}.isdisjoint(rows[len(rows) // 2])]
+        above = {name: value for end in ends for name, value in _beside(end, ()).items()}
+        return [above | row for row in rows if row not in ends] if ends and rows[3:] else rows
     if not isinstance(node, dict) or not node:
         return None
     if {"columns", "data"} <= node.keys():  # as pandas writes them
@@ -63,9 +69,12 @@ def proposals(document: Any) -> dict[str, int]:
     found = {"": 0}
     for (depth, named), paths in groups.items():
         if depth and (named or sums_up):
-            varying = [k for k in range(depth) if len({path[k] for path in paths}) > 1]
+            keys = [{*map(simple, level)} for level in zip(*paths, strict=True)]
+            # Records that are sorted into `right` and `wrong` belong together.
+            fixed = {k: "*" for k, own in enumerate(keys) if any(map(FAILURE.search, own))}
+            varying = [k for k, own in enumerate(keys) if len(own) > 1 and k not in fixed]
             for roles in itertools.permutations(("{model}", "{benchmark}"), len(varying)):
-                steps = dict(enumerate(paths[0])) | dict(zip(varying, roles, strict=True))
+                steps = dict(enumerate(paths[0])) | fixed | dict(zip(varying, roles, strict=True))
                 found[".".join(steps.values())] = 0 if sums_up else 3
                 found[""] = 5 if sums_up and named else found[""]
     return found
@@ -90,7 +99,8 @@ def _descend(node: Any, steps: Sequence[str], above: Row) -> Iterator[list[Row]]
         if "{item}" in above and node is not None:
             yield [above | (node if isinstance(node, dict) else {"answer": node})]
         elif rows := _rows(node):
-            yield [above | row if above else row for row in rows if isinstance(row, dict)]
+            above = above | {f"(outer).{name}": above[name] for name in above if name in rows[0]}
+            yield [above | row if above else row for row in rows]
         elif isinstance(node, dict) and above:
             yield [above | {RECORD_KEY: name, "answer": value} for name, value in node.items()]
     elif isinstance(node, list) and not (steps[0].isdecimal() or steps[0] in ("*", "{item}")):

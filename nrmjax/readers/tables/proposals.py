@@ -14,7 +14,6 @@ from nrmjax.readers.tables.wide import Wide
 _ABSENT = Reading(BARE + 1, {})  # no key, or no choice
 _WIDE = USUAL + 0.75  # a column for each LLM costs more than a usual name, and less than a hint
 _VERDICT = 0.1  # a verdict's name counts for little: it is tested against the rest
-_OPTIONS = 10  # a column with many more numbers than this, and than the keys, holds no choices
 _ANSWER = ("choice", "correct")
 
 
@@ -56,7 +55,7 @@ def _long(survey: Survey, keys: list[Reading]) -> Iterator[Reading]:
             roles = {names.role_of(title) for title in answer.titles("choice")}
             alone = answer is said[0] and roles <= {"choice", "key" if mark.roles else "choice"}
             if key is not _ABSENT or ((alone or "choice" in survey.given) and not no_key):
-                sure = pair.sure and (mark.sure or key is not _ABSENT)
+                sure = pair.sure and (mark in named[2] or key is not _ABSENT)
                 yield Reading(cost, pair.roles | mark.roles, sure)
 
 
@@ -66,8 +65,6 @@ def _wide(survey: Survey, keys: list[Reading], turned: bool) -> Iterator[Reading
 
     def columns(role: str, *kinds: str, key: Sequence[str] = ()) -> tuple[str, ...]:
         own = [title for title in titles if survey.kind(title) in kinds and title not in key]
-        most = max([_OPTIONS, *map(survey.variety, key)]) + 2
-        own = [t for t in own if survey.kind(t) != "number" or survey.variety(t) <= most]
         own = [title for title in own if _go_together(survey, [title, *key])]
         rest = {title for title in titles if rank("correct", title) == BARE} - {*key, *own}
         return wide.columns(role, own) or (*own,) * (turned and len(own) == 1 and not rest)
@@ -80,7 +77,9 @@ def _wide(survey: Survey, keys: list[Reading], turned: bool) -> Iterator[Reading
             marks = {"correct": binary} if named and binary != choices else {}
             lettered = lettered or choices != of("bit")
             cost = _WIDE + key.cost if lettered else 2 * _ABSENT.cost + _VERDICT * _WIDE
-            yield Reading(cost, key.roles | {"choice": choices} | marks, key.sure)
+            yield Reading(
+                cost, key.roles | {"choice": choices} | marks, key.sure or key.cost < HINT
+            )
         firm = [own for own in survey.scores if not own.cost]
         if len(firm) > 1 and (end := re.search(r"[_ .][A-Za-z]+_?(?=.$)", firm[0].titles()[0])):
             yield key.plus(Reading(-2, dict.fromkeys(firm[0].roles, (f"{{model}}{end[0]}*",))))

@@ -19,7 +19,7 @@ from nrmjax.readers.tables.table import Table, texts
 
 Shapes = Callable[[Context], list[Table]]  # under some settings
 
-_TOTALS = ("total", "grand total", "sum", "mean", "average", "overall", "subtotal")
+_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|mean|average|avg|overall|accuracy|score):?")
 _RESULT_COLUMNS = {"theta", "theta_se", "miskey_score", "suggested_key", "n_llms"}
 _MOST_LLMS = 10_000
 # The kinds of column that may be items beside those of the usual kind.
@@ -36,7 +36,7 @@ def _tidied(table: Table) -> Table:
     total = np.zeros(len(table.lines), bool)
     for k, title in enumerate([*table.cells][:20] if "positional" not in table.cells else ()):
         if (named := names.role_of(title) in ("model", "item")) or not k:
-            rows = table.column(title).map(lambda t: t[:20].lower().rstrip(":") in _TOTALS, bool)
+            rows = table.column(title).map(_TOTAL.fullmatch, bool)
             total |= rows & (named or (rows.sum() == 1 and rows[-1]))
     return table.take(np.flatnonzero(~total)) if total.any() and not total.all() else table
 
@@ -79,7 +79,8 @@ def turned(table: Table, context: Context) -> Table | None:
     columns = {llm: values.take(codes[kept, j]) for j, llm in enumerate(llms)}
     keyed = any(len(name) < 40 and names.rank("key", name) < names.HINT for name in llms)
     cost = (0 if sides else names.HINT + _is_serial(llms)) - 3 * keyed - _is_serial(items)
-    if not (side or _is_serial(items) or context.keys or context.layout):
+    named = side and (keyed or names.rank("item", side) > names.USUAL)  # and not by items' ids
+    if not (named or _is_serial(items) or context.keys or context.layout):
         return None
     return dataclasses.replace(
         table,

@@ -26,6 +26,7 @@ _KINDS = {
     "item": _NAME | {"fraction": 3},
     "question": _NAME,
 }
+_NUMBERED = 12  # options; a column with more numbers than this holds something else
 _MOST = BARE + 0.75  # so a column whose name says nothing must be of the very kind
 
 
@@ -79,10 +80,16 @@ class Survey:
             cost = rank(role, title) + _KINDS[role].get(self.kind(title), _MOST + 1)
             cost = min(cost, _MOST) if (role, self.kind(title)) == ("choice", "reply") else cost
             cost += self.variety(title) < 2 < len(self.table.lines) - 1
-            verdict = self.kind(title) == "bit" and rank("correct", title) <= rank("key", title)
-            if cost <= _MOST and not (role == "key" and verdict and rank(role, title) < BARE):
+            sure = rank(role, title) < BARE
+            if sure and self.kind(title) == "bit" and role in ("key", "correct"):
+                if rank("key", title) == rank("correct", title):  # a `label` may be either
+                    chosen = map(self.kind, self.named("choice", BARE))
+                    sure = role == "key" and not {"bit", "letter"}.isdisjoint(chosen)
+                elif role == "key" and rank("key", title) > rank("correct", title):
+                    continue
+            if cost <= _MOST:
                 cost -= (names.simple(title) == role) / 2
-                found.append(Reading(cost, {role: (title,)}, rank(role, title) < BARE))
+                found.append(Reading(cost, {role: (title,)}, sure))
         found.sort(key=lambda r: (r.cost, -self.variety(*r.titles()) * (role == "item")))
         return [Reading(FIRM, {role: self.given[role]})] if role in self.given else found[:4]
 
@@ -115,7 +122,8 @@ class Survey:
             spelled = cells.kind(text) not in ("bit", "letter") and rank("item", title) >= HINT
             spelled = spelled and cells.by_option(cells.alone(text), options) >= 0
             kinds.append("letter" if spelled else cells.kind(text))
-        return cells.kind_of_all(kinds)
+        kind = cells.kind_of_all(kinds)
+        return "amount" if kind == "number" and self.variety(title) > _NUMBERED else kind
 
     def _series(self) -> Iterator[tuple[str, list[str]]]:
         """Each column of lists; and columns whose names differ only in a letter or number."""

@@ -203,6 +203,7 @@ def read_table(shapes: Shapes, context: Context) -> list[Sheet]:
         raise Skip(f"{UNKNOWN}. {advice}", loud={"model", "item"} <= roles)
     offers = [*dict.fromkeys(map(_shell, _offers(shapes, context, best, 3)))][:_MOST_OFFERS]
     advice += f". Give {' or '.join(offers)}" if offers else ""
+    advice += ", if that is what they hold" if offers and not best[0].reading.sure else ""
     problem = f"{table.name}: its names and cells leave open how to read it."
     problem = str(best[0].error) if best[0].error and len(best) == 1 else problem
     if best[0].reading.sure and offers != ["`--tasks all`"] and "no single key" not in problem:

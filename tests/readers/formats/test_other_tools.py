@@ -129,6 +129,7 @@ def test_original_mmlu(tmp_path):
 def test_mmlu_pro(tmp_path):
     rows = [
         {"question_id": i, "question": q, "options": o, "answer": "ABCD"[k], "pred": pred}
+        | {"answer_index": k}
         for i, ((q, o, k), pred) in enumerate(zip(BANK, ["B", "D", None, "A"], strict=True))
     ]
     data = read(put(tmp_path / "model_outputs_my_llm_5shots.json", ["total", *rows]))
@@ -249,5 +250,5 @@ def test_mmlu_with_its_columns_renamed(tmp_path):
 
 def test_mmlu_pro_folders_of_the_local_script(tmp_path):
     row = {"question_id": 1, "options": ["x", "y"], "answer": "A", "pred": "B", "category": "law"}
-    put(tmp_path / "my-llm" / "CoT" / "all" / "law.json", [row])
+    put(tmp_path / "my-llm" / "CoT" / "all" / "law.json", [row | {"answer_index": 0}])
     assert read(tmp_path).models.tolist() == ["my-llm"]

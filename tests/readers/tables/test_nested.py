@@ -11,6 +11,7 @@ from tests.readers.tables.homemade import (
     ITEMS,
     KEY,
     LETTERS,
+    RIGHT,
     as_advised,
     assert_fleet,
     letters,
@@ -105,3 +106,44 @@ def test_each_llm_within_an_items_record(tmp_path):
         for a, b in zip(*EACH.values(), strict=True)
     )
     assert_fleet(as_advised(put(tmp_path / "t.jsonl", lines(rows))), ["ash", "elm.2"])
+
+
+def test_an_answer_within_an_item_does_not_hide_its_key(tmp_path):
+    items = [
+        {"id": own[0]["id"], "answer": own[0]["gold"]}
+        | {
+            "responses": [
+                {"model": m, "answer": r["pred"]} for m, r in zip(CHOICE, own, strict=True)
+            ]
+        }
+        for own in zip(*EACH.values(), strict=True)
+    ]
+    assert_fleet(read(put(tmp_path / "t.json", items)))
+
+
+def test_records_sorted_into_right_and_wrong_are_one_test(tmp_path):
+    for llm in CHOICE:
+        groups = {"correct": [], "incorrect": []}
+        for row in EACH[llm]:
+            groups["correct" if row["pred"] == row["gold"] else "incorrect"].append(row)
+        put(tmp_path / f"{llm}.json", groups)
+    data = read(tmp_path)
+    assert data.correct.mean(1).tolist() == RIGHT.mean(1).tolist()
+    assert data.n_items == len(KEY)
+
+
+def test_a_first_or_last_line_may_describe_the_others(tmp_path):
+    def written(accuracy):
+        rows = [{"model": "ash"}, *EACH["ash"], {"accuracy": accuracy}]
+        return put(tmp_path / "t.jsonl", lines(rows))
+
+    assert_fleet(read(written(RIGHT[0].mean())), ["ash"])
+    with pytest.raises(InputError, match="stated total"):
+        read(written(0.25))
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+def test_ids_past_64_bits_stay_apart(tmp_path, name):
+    rows = [row | {"id": 2**70 + n} for n, row in enumerate(EACH["ash"])]
+    data = read(put(tmp_path / name, lines(rows) if name.endswith("l") else rows))
+    assert data.items.tolist() == [str(2**70 + n) for n in range(len(KEY))]

@@ -213,3 +213,45 @@ def test_the_numbered_header_of_mmlu():
     frame = pd.DataFrame([[q, *o, k] for q, o, k in zip(QUESTIONS, OPTIONS, GOLD, strict=True)])
     assert_fleet(read(frame.assign(model="ash", pred=letters(CHOICE["ash"]))), ["ash"])
     assert (read(frame.assign(correct=RIGHT[0])).correct == RIGHT[0]).all()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": (0, 0.5)},
+        {"run_name": ("base", "tuned")},
+        {"prompt_style": ("plain", "steps"), "run": (1, 2)},
+        {"iteration": (1000, 2000)},
+    ],
+)
+@pytest.mark.parametrize("about", [{"model": "ash"}, {}])
+def test_runs_that_differ_in_a_setting_are_not_pooled_unasked(tmp_path, settings, about):
+    columns = {name: np.repeat(values, len(KEY)) for name, values in settings.items()}
+    frame = long(gold=letters(KEY), pred=letters).drop(columns="model").assign(**about, **columns)
+    assert as_advised(saved(tmp_path, frame)).choice.tolist() == [*map(list, CHOICE.values())]
+
+
+def test_two_settings_that_tell_runs_apart_only_together(tmp_path):
+    one = long(gold=letters(KEY), pred=letters).assign(model="ash", cot=np.repeat([0, 1], len(KEY)))
+    path = saved(tmp_path, pd.concat([one.assign(rag=0), one.assign(rag=1)]))
+    assert as_advised(path).models.tolist() == ["ash/0/0", "ash/1/0", "ash/0/1", "ash/1/1"]
+
+
+@pytest.mark.parametrize("said", [(0, 1), ("A", "B"), ("No", "Yes")])
+def test_a_label_of_two_options_is_the_key(tmp_path, said):
+    frame = long(label=KEY % 2, prediction=lambda choice: np.array(said)[choice % 2])
+    expected = [(choice % 2 == KEY % 2).tolist() for choice in CHOICE.values()]
+    assert read(saved(tmp_path, frame)).correct.tolist() == expected
+
+
+@pytest.mark.parametrize("columns", [{"label": KEY % 2}, {"pred": letters, "success": KEY > 0}])
+def test_a_doubtful_verdict_that_nothing_tests_needs_a_flag(tmp_path, columns):
+    with pytest.raises(InputError, match=r"correct=(label|success)`, if that is what they hold"):
+        read(saved(tmp_path, long(**columns)))
+
+
+def test_keys_that_were_shuffled_for_each_llm_leave_the_verdicts(tmp_path):
+    frame = long(gold=KEY, pred=lambda choice: choice, correct=lambda choice: choice == KEY)
+    frame.loc[frame["model"] == "elm", ["gold", "pred"]] += 1
+    frame[["gold", "pred"]] = letters(frame[["gold", "pred"]].to_numpy() % 4)
+    assert as_advised(saved(tmp_path, frame)).correct.tolist() == RIGHT.tolist()

@@ -165,3 +165,9 @@ def test_an_llm_with_a_stray_number_is_not_dropped_in_silence(tmp_path):
     data, warnings = command(saved(tmp_path, frame))
     assert data.n_llms == 2
     assert [text for text in warnings if "may be LLMs'" in text and "oak" in text]
+
+
+def test_a_last_row_of_accuracies_does_not_turn_the_table():
+    frame = wide({}, **{"{}": lambda choice: (choice == KEY) * 1.0})
+    frame.loc[len(frame)] = ["Accuracy", *RIGHT.mean(1)]
+    assert read(frame).correct.tolist() == RIGHT.tolist()
