@@ -6,18 +6,17 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nrmjax.cli import console
 from nrmjax.cli.asking import add_asking_arguments, asking_options
 from nrmjax.cli.inputs import add_input_arguments, read_inputs
+from nrmjax.comparing.asking import Plan, interview, names_of
+from nrmjax.comparing.baseline import MARK, found_llms, renamed, unmark
+from nrmjax.comparing.findings import Findings
+from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, NrmjaxWarning, some
 from nrmjax.files.writing import atomic, ledger
-
-if TYPE_CHECKING:
-    from nrmjax.comparing.asking import Plan
-    from nrmjax.comparing.findings import Findings
-    from nrmjax.data.responses import Responses
 
 _STATUS = {"pass": 0, "same": 0, "fail": 3, "changed": 3, "undecided": 4, "incomplete": 5}
 _AS_THE_BASELINE = {"prompt": "prompt", "chat": "chat_template"}  # `collect`'s names, and the runs'
@@ -31,12 +30,7 @@ def add_gate_arguments(parser: argparse.ArgumentParser, kinds: Sequence[str]) ->
     add("--json", metavar="FILE", help="write everything as JSON; - prints it")
     add("--markdown", metavar="FILE", help="write a comment for a pull request; - prints it")
     add = parser.add_argument_group("asking a candidate").add_argument
-    add(
-        "--ask",
-        nargs="+",
-        metavar="QUESTIONS",
-        help="put these to --model until there is a verdict",
-    )
+    add("--ask", nargs="+", metavar="QUESTIONS", help="put these to --model until it is judged")
     add("-o", "--output", metavar="FILE.npz", help="keep the answers, and resume if killed")
     add("--seed", type=int, metavar="N", help="decides the order of the questions (default: 0)")
     add("--max-items", type=int, metavar="N", help="ask no more than this many")
@@ -83,9 +77,8 @@ def read_runs(args: argparse.Namespace) -> "tuple[Responses, str, list[str]]":
 
 def _read(args: argparse.Namespace, *, apart: bool) -> "tuple[Responses, str]":
     """With `apart`, LLMs of one name in several inputs are named after those."""
-    from nrmjax.comparing.baseline import MARK, found_llms, renamed, unmark
 
-    def read(inputs: list[str], marks: dict[str, str]) -> "Responses":
+    def read(inputs: list[str], marks: dict[str, str]) -> Responses:
         chosen = [old for old, _ in args.read_rename or ()]
         tags = {path: f" ({path})" for path in args.inputs if apart and path not in chosen}
         rename = [
@@ -119,14 +112,11 @@ def _read(args: argparse.Namespace, *, apart: bool) -> "tuple[Responses, str]":
     return data, name
 
 
-def ask(args: argparse.Namespace, plan: "Plan", data: "Responses") -> "tuple[Responses, str]":
+def ask(args: argparse.Namespace, plan: Plan, data: Responses) -> tuple[Responses, str]:
     """Put the plan's questions to --model. Gives the baseline with it, and the baseline's name."""
     from nrmjax.collectors.collect import collect
     from nrmjax.collectors.session import Interview
-    from nrmjax.comparing.asking import interview, names_of
-    from nrmjax.comparing.baseline import found_llms
     from nrmjax.data.matching.find import find
-    from nrmjax.data.responses import MISSING
 
     if len(names := found_llms(data)) > 1:
         raise InputError(f"With --ask, give the baseline alone. The inputs hold {some(names)}.")
@@ -136,7 +126,7 @@ def ask(args: argparse.Namespace, plan: "Plan", data: "Responses") -> "tuple[Res
         same = _AS_THE_BASELINE | {_BY_MODE[mode]: _BY_MODE[mode]}
         options = {ours: made[field] for ours, field in same.items() if field in made} | options
 
-    def conduct(available: "Responses", put: Any) -> None:
+    def conduct(available: Responses, put: Any) -> None:
         found, theirs = find(available, base), names_of(available, slice(None))
         places = zip(names_of(base, slice(None)), found.index.tolist(), plan.left, strict=True)
         wanted = {
@@ -160,7 +150,7 @@ def ask(args: argparse.Namespace, plan: "Plan", data: "Responses") -> "tuple[Res
     return both[0], str(both[0].models[0])
 
 
-def deliver(args: argparse.Namespace, findings: "Findings") -> int:
+def deliver(args: argparse.Namespace, findings: Findings) -> int:
     """Write and print the findings, and give the exit status."""
     for path, form in ((args.json, findings.json), (args.markdown, findings.markdown)):
         if path == "-":

@@ -8,6 +8,9 @@ import argparse
 
 from nrmjax.cli import gate
 from nrmjax.comparing import identity
+from nrmjax.comparing.baseline import alone
+from nrmjax.comparing.findings import of_verify
+from nrmjax.comparing.noise import SequentialVerify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nrmjax.comparing.baseline import alone
-    from nrmjax.comparing.findings import of_verify
-    from nrmjax.comparing.noise import SequentialVerify
-
     gate.check_usage(args)
     data, baseline, warnings = gate.read_runs(args)
     tolerance = identity.tolerance_for(base := alone(data, baseline), args.tolerance)
     if args.ask:
-        data, baseline = gate.ask(
-            args, SequentialVerify(base, tolerance, args.seed or 0, args.max_items), data
-        )
+        plan = SequentialVerify(base, tolerance, args.seed or 0, args.max_items)
+        data, baseline = gate.ask(args, plan, data)
     found = identity.identify(data, baseline, tolerance, args.allow)
     return gate.deliver(args, of_verify(baseline, tolerance, args.allow, found, warnings))
