@@ -1,6 +1,7 @@
 """How many questions a check that asks and `verify` need, and how often they are wrong.
 
-    python -m benchmarks.asking [questions] [errors] [identity] [coverage] [unseen]
+    python -m benchmarks.asking [questions] [errors] [hardest]
+    python -m benchmarks.asking [identity] [others] [coverage] [unseen]
 
 docs/evidence/check.md and verify.md have the methods and the results.
 """
@@ -12,7 +13,7 @@ from scipy import special
 
 import nrmjax
 from benchmarks.check import FINE, FOUR, quantised
-from benchmarks.common import header, row, run_parts
+from benchmarks.common import header, load, row, run_parts
 from nrmjax import Responses
 from nrmjax.comparing.intervals import estimate
 from nrmjax.comparing.parts import TAIL
@@ -118,6 +119,15 @@ def errors():
         row(where, *(f"{100 * passed:.1f} / {100 * failed:.1f}" for passed, failed in rates))
 
 
+def hardest():
+    """The two worst cells again, with more trials and a seed that no constant was chosen on."""
+    rng, pairs = np.random.default_rng(1), quantised((*FINE, FOUR[1]))
+    header("14,000, drawn", "Trials", "False passes", "False failures")
+    for where in ("anywhere", "sure answers"):
+        rates = at_the_margin(pairs, where, 14_000, False, 800, rng)
+        row(where, 800, *(f"{rate:.1%}" for rate in rates))
+
+
 def with_noise(base, noise, rng):
     with np.errstate(divide="ignore"):
         logits = np.log(base.probs[0].astype(float))
@@ -152,6 +162,17 @@ def identity():
         sets[f"{name} bits"] = [(t.subset(llms=[0]), t.probs[1]) for t in pairs] * (
             208 // len(pairs)
         )
+    verdicts(sets)
+
+
+def others():
+    rng, data = np.random.default_rng(0), load("uncertainty-bench")
+    llms = [data.subset(llms=[j]) for j in range(data.n_llms)] * 8
+    bases = [llm.subset(items=rng.permutation(data.n_items)[:1000]) for llm in llms]
+    verdicts({f"noise {x}": [(b, with_noise(b, x, rng)) for b in bases] for x in (0.1, 1.2)})
+
+
+def verdicts(sets):
     header("Candidate", "From", "Median questions", "Same", "within 80", "Changed", "Median noise")
     for name, cases in sets.items():
         for form, runs in zip(("letters", "probabilities"), both_ways(cases), strict=True):
@@ -207,4 +228,4 @@ class Sampler:
 
 
 if __name__ == "__main__":
-    run_parts(questions, errors, identity, coverage, unseen)
+    run_parts(questions, errors, hardest, identity, others, coverage, unseen)

@@ -1,6 +1,6 @@
-"""How often `check` is wrong, how many items it needs, and how long it takes.
+"""How often `check` is wrong, and how long it takes.
 
-    python -m benchmarks.check [margin] [exact] [units] [benchmarks] [items] [stray] [timing]
+    python -m benchmarks.check [margin] [exact] [units] [benchmarks] [failures] [stray] [timing]
 
 docs/evidence/check.md has the methods and the results.
 """
@@ -18,7 +18,7 @@ from scipy import optimize, special, stats
 from benchmarks import reading
 from benchmarks.common import header, load, rms, row, run_parts
 from nrmjax import Responses
-from nrmjax.comparing.intervals import estimate, items_to_reject
+from nrmjax.comparing.intervals import estimate
 from nrmjax.comparing.parts import TAIL
 from nrmjax.comparing.probabilities import soft_credit
 from nrmjax.comparing.verdicts import MEASURES, Rules, judge
@@ -197,41 +197,13 @@ def benchmarks():
         row(name, len(named[0]), *(f"{np.mean(share):.1%}" for share in named))
 
 
-def needed(two):
-    """The items that decide half of the time: unpaired, then by each measure."""
-    accuracy = two.credit.mean(1, dtype=float)
-    distance = (np.diff(accuracy).item() + MARGIN) ** 2
-    unpaired = stats.norm.ppf(TAIL) ** 2 * (accuracy * (1 - accuracy)).sum() / max(distance, 1e-12)
-    each = np.arange(two.n_items)
-    return unpaired, *(items_to_reject(scores(two, m), each, -MARGIN, TAIL) for m in MEASURES)
-
-
-def items():
-    rng, pairs = np.random.default_rng(0), quantised(FINE)
-    header("Run", "Flips", "Accuracy", "Soft", "Unpaired items", "Paired items", "Soft items")
-    found = np.array([needed(two) for two in pairs])
-    for two, sizes in zip(pairs, found, strict=True):
-        flips = np.diff(two.credit, axis=0).astype(bool).mean()
-        points = (f"{100 * difference(two, measure):+.2f}" for measure in MEASURES)
-        row(two.models[1], f"{flips:.1%}", *points, *(f"{n:,.0f}" for n in sizes))
-    level = np.array(
-        [
-            [needed(population(two, m, 0, rng))[k] for k, m in enumerate(("accuracy", *MEASURES))]
-            for two in pairs
-        ]
-    )
-    header("Soft items as a share of", "Paired: median", "worst", "Unpaired: median", "worst")
-    for name, sizes in (("As measured", found), ("With no true difference", level)):
-        shares = (sizes[:, 2] / sizes[:, k] for k in (1, 0))
-        row(name, *(f"{f(share):.1%}" for share in shares for f in (np.median, np.max)))
-    grid = (300, 500, 700, 1000, 1500, 2000, 3000, 5000)
-    header("Draws decided", *(f"{n:,}" for n in grid))
+def failures():
+    rng, sizes = np.random.default_rng(0), (100, 300, 1000, 2000)
+    pairs = [two for two in quantised(FOUR) if difference(two, "accuracy") < -MARGIN]
+    header(f"Samples that fail, from {len(pairs)} runs", *(f"{n:,}" for n in sizes))
+    drawn = [[t.subset(items=rng.integers(t.n_items, size=n)) for t in pairs * 25] for n in sizes]
     for measure in MEASURES:
-        drawn = (
-            [two.subset(items=rng.integers(two.n_items, size=n)) for two in pairs * 40]
-            for n in grid
-        )
-        shares = (np.mean([verdict(s, measure, MARGIN) != "undecided" for s in d]) for d in drawn)
+        shares = (np.mean([verdict(two, measure, MARGIN) == "fail" for two in d]) for d in drawn)
         row(measure, *(f"{share:.0%}" for share in shares))
 
 
@@ -278,4 +250,4 @@ def timing():
 
 
 if __name__ == "__main__":
-    run_parts(margin, exact, units, benchmarks, items, stray, timing)
+    run_parts(margin, exact, units, benchmarks, failures, stray, timing)

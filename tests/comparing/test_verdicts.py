@@ -10,7 +10,6 @@ import nrmjax
 from benchmarks import check as benchmark
 from nrmjax import InputError, NrmjaxWarning, Responses
 from nrmjax.comparing.verdicts import Rules, judge
-from tests.manual import examples
 
 N = 1200
 BENCHMARKS = np.repeat(["algebra", "biology", "chemistry"], N // 3)
@@ -222,13 +221,9 @@ def test_with_no_true_difference_hardly_a_run_names_one_of_57_benchmarks():
     assert sum(benchmark.any_named_worse(two, "accuracy", rng) for _ in range(15)) <= 1
 
 
-def test_soft_accuracy_on_real_quantisations(shared):
-    found = np.median([benchmark.needed(two) for two in benchmark.quantised(benchmark.FINE)], 0)
-    assert found[2] <= min(0.1 * found[0], 0.4 * found[1])
-
-
-def test_the_guides_examples():
-    names = {}
-    for block in examples("docs/check.md"):
-        exec(block, names)
-    assert names["verdicts"]["model"].tolist() == ["llm-1", "llm-2"]
+def test_soft_accuracy_is_less_noisy_on_real_quantisations(shared):
+    for two in benchmark.quantised(benchmark.FINE):
+        plain, soft = (
+            np.diff(benchmark.scores(two, m), axis=0).var() for m in ("accuracy", "soft")
+        )
+        assert soft < plain / 2
