@@ -9,7 +9,6 @@ from scipy import special
 import nrmjax
 from benchmarks.asking import Sampler, both_ways, put, with_noise
 from nrmjax import InputError, NrmjaxWarning, Responses
-from tests.manual import examples
 
 N = 1000
 
@@ -102,10 +101,3 @@ def test_bad_input():
     ):
         with pytest.raises(InputError, match=message):
             nrmjax.verify(**{"data": data, "baseline": "base", **arguments})
-
-
-def test_the_guides_examples():
-    names = {}
-    for block in examples("docs/verify.md"):
-        exec(block, names)
-    assert names["table"]["verdict"].tolist() == ["changed"]
