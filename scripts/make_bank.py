@@ -1,7 +1,7 @@
 """Make nrmjax/banks/mmlu-pro.npz: python scripts/make_bank.py PATH/mmlu-pro.npz
 
 The input is a responses archive of the MMLU-Pro repository's `eval_results`. The bank keeps item
-ids, keys, fitted parameters, the fleet's summary and the calibration; no response, no question.
+ids, keys, fitted parameters, the items' curves and the fleet's summary; no response, no question.
 """
 
 import dataclasses
@@ -13,7 +13,8 @@ from nrmjax.scoring.file import SHIPPED
 ABOUT = (
     "MMLU-Pro (Wang et al. 2024, arXiv 2406.01574), fitted to the model outputs in "
     "github.com/TIGER-AI-Lab/MMLU-Pro (Apache-2.0; commit f418b11 and earlier). Protocol: "
-    "generated chain of thought, by default 5-shot; unparsed answers are left out."
+    "generated chain of thought, by default 5-shot. The fleet's answers that named no option are "
+    "missing from the fit; a new LLM's count as wrong."
 )
 PROTOCOL = {"tool": "MMLU-Pro", "scoring": "generated", "cot": True, "shots": 5}
 

@@ -20,13 +20,6 @@ from benchmarks.short_tests.trials import Trials, halves
 from nrmjax.fitting.ranks import Z95
 
 REPEATS = 2
-ABLATIONS = {
-    "tether": {"tether": 0.0},
-    "cross-fitting": {"shift": 0.0, "slope": 1.0, "scale": 1.0, "excess": 0.0},
-    "selection": {"selection": 0.0},
-    "spread": {"spread": 0.0},
-    "reach": {"reach": 0.0},
-}
 
 
 def inside(trials, rival, first):
@@ -34,9 +27,9 @@ def inside(trials, rival, first):
     yield 0, trials.selected("accuracy", 50)
     for n in (20, 41):
         yield 0, trials.selected("ranking", n)
-        yield 0, trials.random(n)
+        yield from ((draw, x) for draw in range(3) for x in trials.random(n))
         yield 0, trials.two_pl(rival, n)
-    yield 0, trials.sampled()
+    yield from ((draw, trials.sampled()) for draw in range(3))
     for draw in range(20):
         yield from ((draw, trials.counted(n)) for n in (20, 41, 50))
         yield draw, trials.rival(rivals.regressed)
@@ -44,16 +37,10 @@ def inside(trials, rival, first):
     if first:
         yield from ((0, x) for x in (trials.adaptive(41), trials.long(), trials.mended()))
         yield 0, trials.one_benchmark()
-        for name, changes in ABLATIONS.items():
-            if name != "reach":
-                plain = trials.without(**changes)
-                tests = plain.selected("ranking", 41), plain.long(), plain.one_benchmark()
-                yield from ((0, x.assign(test=x["test"] + f", no {name}")) for x in tests)
 
 
 def above(trials):
     yield from ((0, trials.selected(rule, 50)) for rule in ("accuracy", "ranking"))
-    yield 0, trials.without(reach=0.0).selected("ranking", 50).assign(test="ranking 50, no reach")
     yield 0, trials.whole_bank()
     for draw in range(40):
         yield draw, trials.sampled()
@@ -93,11 +80,12 @@ def bias(name):
 
 
 def covers(name):
-    return lambda x: mean(x, (gap(x, name).abs() < Z95 * x[f"{name}_se"]).where(x[name].notna()))
+    def share(x):
+        reach = Z95 * x[f"{name}_se"]
+        low, high = x.get(f"{name}_low", x[name] - reach), x.get(f"{name}_high", x[name] + reach)
+        return mean(x, (x[name] - gap(x, name)).between(low, high).where(x[name].notna()))
 
-
-def in_first_repeat(statistic):
-    return lambda x: statistic(x[x["draw"] == "0 0"])
+    return share
 
 
 def tau(x):
@@ -139,27 +127,23 @@ def report(results):
             line("… bias", values(test, bias(name), up), "+.2f")
             line("… covers", values(test, covers(name), up), ".0%")
     start("Above the fleet")
-    for test in ("sample 50", "ranking 50", "ranking 50, no reach"):
+    for test in ("sample 50", "ranking 50"):
         for name in ("theta", expected):
             line(f"{test}: `{name}` covers", values(test, covers(name), True), ".0%")
     line("whole bank: first alone", values("whole bank", lambda x: x["first"].mean(), True), ".0%")
     for n in (41, 20):
         start(f"τ against accuracy, {n} items")
-        for test in ("ranking", "2PL", "random", "counted", "adaptive")[: 4 + (n == 41)]:
+        for test in ("ranking", "2PL", "random", "random, right or wrong", "counted", "adaptive")[
+            : 5 + (n == 41)
+        ]:
             line(test, values(f"{test} {n}", tau), ".3f")
     start("Scored on fitted θ")
-    for test in ("ranking 41", "random 41", "adaptive 41", "long"):
-        line(f"{test}: slope", values(test, slope))
+    for test in ("ranking 41", "random 41", "adaptive 41", "long", "one benchmark"):
+        line(f"{test}: error", values(test, error("theta")))
+        line("… slope", values(test, slope))
         line("… covers", values(test, covers("theta")), ".0%")
     line("mended answers that raise θ", values("mended", lambda x: x["raised"].mean()), ".1%")
-    start("Error in θ, and its coverage")
-    for test in ("ranking 41", "long", "one benchmark"):
-        for name in ("", *(f", no {x}" for x in ABLATIONS if x != "reach")):
-            line(test + name, values(test + name, in_first_repeat(error("theta"))))
-            line("… covers", values(test + name, in_first_repeat(covers("theta"))), ".0%")
-    start("`compare` against a bank covers")
-    for name in ("with", "without"):
-        line(f"{name} the bank's own luck", values("halves", lambda x, k=name: x[k].mean()), ".0%")
+    line("`compare` against a bank covers", values("halves", lambda x: x["covers"].mean()), ".0%")
 
 
 def main():

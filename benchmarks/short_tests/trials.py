@@ -1,6 +1,5 @@
 """Held-out LLMs take short tests. Each trial is a table with one row per LLM."""
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -36,9 +35,11 @@ class Trials:
 
     def scored(self, test, new, llms=slice(None), **how):
         rows = nrmjax.score(self.bank, new, **how).set_index("model").loc[new.models]
-        columns = {k: rows[k].to_numpy() for k in rows if k.endswith(("_accuracy", "_accuracy_se"))}
-        theta, se = np.polyval(self.fold.line, rows["theta"]), self.fold.line[0] * rows["theta_se"]
-        return self.table(test, llms, theta=theta, theta_se=se.to_numpy(), **columns)
+        columns = {k: rows[k].to_numpy() for k in rows if "_accuracy" in k and ":" not in k}
+        for name in ("theta", "theta_low", "theta_high"):
+            columns[name] = np.polyval(self.fold.line, rows[name])
+        se = self.fold.line[0] * rows["theta_se"].to_numpy()
+        return self.table(test, llms, theta_se=se, **columns)
 
     def places(self, selection):
         return self.names.get_indexer(pd.MultiIndex.from_frame(selection[["benchmark", "item"]]))
@@ -94,7 +95,10 @@ class Trials:
         return self.rng.choice(self.new.n_items, n, replace=False)
 
     def random(self, n):
-        return self.scored(f"random {n}", self.new.subset(items=self.at_random(n)))
+        """With whole answers, and with right or wrong alone."""
+        new = self.new.subset(items=self.at_random(n))
+        yield self.scored(f"random {n}", new)
+        yield self.scored(f"random, right or wrong {n}", new, observation="correctness")
 
     def counted(self, n):
         share = rivals.counted(self.marks, self.at_random(n))
@@ -108,32 +112,21 @@ class Trials:
         theta = rivals.two_pl(fold.fit, self.marks, n)
         return self.table(f"2PL {n}", theta=np.polyval(fold.line, theta))
 
+    def adaptive_orders(self, new, n):
+        """The turn in which each LLM's adaptive test asks each item; n for one that it does not."""
+        order = np.full(new.choice.shape, n)
+        for j in range(new.n_llms):
+            test, turn = nrmjax.AdaptiveTest(self.bank, max_items=n), 0
+            while (item := test.next_item()) is not None:
+                order[j, i := self.names.get_loc(item)], turn = turn, turn + 1
+                test.tell(new.choice[j, i] if new.probs is None else new.probs[j, i])
+        return order
+
     def adaptive(self, n):
         """For LLMs evenly spaced in accuracy, each with its own test."""
-        order, new = np.argsort(self.new.accuracy), self.new
-        llms = order[:: -(-len(order) // ADAPTIVE)]
-        asked = np.zeros(new.choice.shape, bool)
-        for j in llms:
-            test = nrmjax.AdaptiveTest(self.bank, max_items=n)
-            while (item := test.next_item()) is not None:
-                asked[j, i := self.names.get_loc(item)] = True
-                test.tell(new.choice[j, i] if new.probs is None else new.probs[j, i])
-        return self.scored(
-            f"adaptive {n}", new.subset(llms=llms, items=asked.any(0), cells=asked), llms
-        )
-
-    def without(self, **changes):
-        """The same trials with a part of the calibration, or the tether, taken away."""
-        bank, view = self.bank, self.bank.view
-        if "tether" in changes:
-            bank = dataclasses.replace(bank, tether=0.0, calibrations={}, orders=dict(bank.orders))
-        else:
-            bank = dataclasses.replace(
-                bank, calibrations={view: bank.calibration()._replace(**changes)}
-            )
-        other = copy.copy(self)
-        other.bank = bank
-        return other
+        llms = np.argsort(self.new.accuracy)[:: -(-self.new.n_llms // ADAPTIVE)]
+        asked = self.adaptive_orders(new := self.new.subset(llms=llms), n) < n
+        return self.scored(f"adaptive {n}", new.subset(items=asked.any(0), cells=asked), llms)
 
 
 def halves(fleet):
@@ -147,10 +140,9 @@ def halves(fleet):
     bank = nrmjax.fit(data.subset(llms=fold.kept, items=first))
     scores = nrmjax.score(bank, data.subset(llms=fold.held, items=first), fleet=True)
     other = pd.Series(data.subset(items=~first).accuracy, data.models)
-    own = scores.set_index("model")["expected_accuracy_se"]
     for a in data.models[fold.held[:20]]:
         for b in data.models[fold.kept[:: -(-len(fold.kept) // 10)]]:
             found = nrmjax.compare(scores, a, b).set_index("measure").loc["expected_accuracy"]
             miss = abs(found["difference"] - (other[a] - other[b])) / (Z95 * np.sqrt(2))
-            rows.append({"with": 1.0 * (miss < found["se"]), "without": 1.0 * (miss < own[a])})
+            rows.append({"covers": 1.0 * (miss < found["se"])})
     return pd.DataFrame(rows).assign(set=fleet.name, test="halves")

@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from nrmjax.cli import console
 from nrmjax.cli.groups import add_group_argument, groups_of
-from nrmjax.cli.inputs import add_input_arguments, read_inputs, refuse_reading_flags
-from nrmjax.cli.runtime import start_jax
+from nrmjax.cli.inputs import (
+    add_input_arguments,
+    read_inputs,
+    reading_options,
+    refuse_reading_flags,
+)
 from nrmjax.cli.saved import is_fit
+from nrmjax.cli.score import open_bank
 from nrmjax.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -50,7 +55,7 @@ def _read_scores(path: Path) -> "pd.DataFrame | None":
     rows = []
     for place, given in read_records(path, ("theta_se",)).rows:
         text = {name: str(value or "").strip() for name, value in given.items()}
-        row: dict[str, Any] = {k: text[k] for k in ("model", "flags") if k in text}
+        row: dict[str, Any] = {k: text[k] for k in ("model", "flags", "pairing") if k in text}
         row["new"] = text.get("new", "").lower() not in ("false", "0")
         for name in text.keys() & _NUMBERS:
             if (value := number(text[name])) is None:
@@ -66,8 +71,7 @@ def run(args: argparse.Namespace) -> None:
     from nrmjax.tracking.pairs import compare
 
     only = Path(args.inputs[0]) if len(args.inputs) == 1 else None
-    if args.bank:
-        start_jax()
+    bank = open_bank(args.bank) if args.bank else None
     if only and (scores := _read_scores(only)) is not None:
         if "model" not in scores:
             raise InputError(
@@ -81,13 +85,18 @@ def run(args: argparse.Namespace) -> None:
         refuse_reading_flags(args)
         source = load(args.inputs[0])
         names = source.responses.models.tolist()
+    elif bank is not None:
+        from nrmjax.scoring.answers import read_answers
+
+        source = read_answers(bank.data, args.inputs, quiet=False, **reading_options(args))
+        names = source.models.tolist()
     else:
         source = read_inputs(args)
         names = source.models.tolist()
     if args.models is None and len(names) != 2:
         raise InputError(f"Name two LLMs with --models A B. There are {some(names, 10)}.")
     a, b = args.models or names
-    table = compare(source, a, b, unparsed=args.unparsed, bank=args.bank, groups=groups_of(args))
+    table = compare(source, a, b, unparsed=args.unparsed, bank=bank, groups=groups_of(args))
     rows = table.to_dict("records")
     console.say(f"A = {a}\nB = {b}\n")
     console.table(

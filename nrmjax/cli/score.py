@@ -12,6 +12,8 @@ from nrmjax.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nrmjax.scoring.bank import Bank
+
 BANK_HELP = "what `nrmjax fit` wrote, a saved bank, or mmlu-pro for the bank that ships"
 
 
@@ -29,6 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--items", metavar="FILE", help="what `select --rule sample` wrote; adds estimated_accuracy"
     )
     add_input_arguments(parser)
+
+
+def open_bank(source: str) -> "Bank":
+    start_jax()
+    from nrmjax.scoring.bank import Bank
+
+    return Bank.load(source)
 
 
 def check_output(output: str | None, suffix: str, inputs: list[str]) -> None:
@@ -61,14 +70,17 @@ def print_scores(rows: "pd.DataFrame") -> None:
         "items": each("n_items", ",.0f"),
         "right": each("accuracy", ".1%"),
     }
-    for name in ("estimated", "expected"):
-        if f"{name}_accuracy" in rows:
-            pairs = zip(*(each(f"{name}_accuracy{x}", ".1%") for x in ("", "_se")), strict=True)
-            columns[f"{name} (se)"] = [f"{x} ({se})" if se else x for x, se in pairs]
+    if "estimated_accuracy" in rows:
+        pairs = zip(*(each(f"estimated_accuracy{x}", ".1%") for x in ("", "_se")), strict=True)
+        columns["estimated (se)"] = [f"{share} ({se})" for share, se in pairs]
+    ends = zip(*(each(f"expected_accuracy{x}", ".1%") for x in ("", "_low", "_high")), strict=True)
+    columns["expected [95%]"] = [
+        x if low == "-" else f"{x} [{low}, {high}]" for x, low, high in ends
+    ]
     if any(row["flags"] for row in records):
         columns["flags"] = [row["flags"] for row in records]
     console.table(columns, left=("model", "flags"))
-    legend = "expected: accuracy on the whole bank, by the model, for an LLM like the fleet's."
+    legend = "expected: accuracy on the whole bank, as the items' curves predict it."
     if "estimated_accuracy" in rows:
         legend += "\nestimated: the same from the random sample, unbiased for any LLM."
     console.say(f"\n{legend}")
@@ -76,13 +88,11 @@ def print_scores(rows: "pd.DataFrame") -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_output(args.output, ".csv", [*args.inputs, *filter(None, [args.items])])
-    start_jax()
+    bank = open_bank(args.fit)
     from nrmjax.files.writing import write_csv
     from nrmjax.scoring.answers import read_answers
-    from nrmjax.scoring.bank import Bank
     from nrmjax.scoring.scores import score
 
-    bank = Bank.load(args.fit)
     new = read_answers(bank.data, args.inputs, quiet=False, **reading_options(args))
     rows = score(bank, new, observation=args.observation, fleet=args.fleet, items=args.items)
     if args.output:

@@ -1,5 +1,6 @@
 """What earlier releases stored, brought up to date as it loads. Nothing else knows of them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 Json = dict[str, Any]
@@ -18,3 +19,37 @@ def prior(stored: Json, anchor: Json | None = None) -> Json:
     fleet["regression"] = [0.0] * len(pairs)
     fleet["anchor"] = [anchor["scale"], anchor["shift"]] if anchor else [1.0, 0.0]
     return stored | {"fleet": fleet}
+
+
+def unparsed_in_scores(settings: Mapping[str, Any]) -> str:
+    """A fit's rule for new LLMs. In 0.1.0 "omit", which rewards refusing, was the default."""
+    return "wrong" if settings.get("version") == "0.1.0" else settings.get("unparsed", "wrong")
+
+
+def bank(about: Json, version: int) -> Json:
+    """A bank's JSON. Before version 3 its prior was kept whole, and then in parts."""
+    if version == 1:
+        learned = about["learned"]
+        about = about | {
+            "prior": about["prior"] and prior(about["prior"]),
+            "spread": learned.get("spread", 0.0),
+            "orders": {"ranking": learned.get("order", [])},
+        }
+    elif version == 2:
+        (of_slope, both), (_, of_intercept) = about["precision"]
+        shift = both / of_intercept
+        pull, floor = about["joining"] or (0.0, 0.0)
+        numbers = {"tether": about["tether"], "probability_weight": about["weight"]}
+        numbers |= {
+            "slope_sd": (of_slope - shift * both) ** -0.5,
+            "intercept_sd": of_intercept**-0.5,
+        }
+        numbers |= {"accuracy_pull": pull, "sharpness_floor": floor}
+        about = about | {
+            "prior": numbers if about["has_errors"] and about["leaderboard"] else None,
+            "link": [1.0, shift],
+            "spread": max((found["spread"] for _, found in about["calibrations"]), default=0.0),
+        }
+    if version < 3:
+        about = about | {"reading": ["wrong", about["reading"][1]], "fingerprints": []}
+    return about

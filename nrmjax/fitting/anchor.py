@@ -7,15 +7,18 @@ import numpy as np
 from jaxtyping import Float
 
 from nrmjax.data.matching.find import find
+from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, warn
 from nrmjax.fitting.cautions import Cautions
 from nrmjax.fitting.result import Fit
 from nrmjax.model.equations import option_curves
+from nrmjax.model.fleet.facts import measure_fleet
+from nrmjax.model.fleet.relatives import Kinship
 from nrmjax.model.llm_nrm import LLMNRM
-from nrmjax.scoring.bank import as_bank
-from nrmjax.scoring.scores import place
+from nrmjax.model.observation import ObservationRule
 
 _FEWEST = 3
+_FIRM = 0.1  # the relative error of the scale, up to which common LLMs are preferred to items
 _OUTLIER = 3.0  # standard errors
 _DRIFT = 0.1  # in θ; a smaller move is not worth a flag, however sure
 
@@ -23,8 +26,8 @@ _DRIFT = 0.1  # in θ; a smaller move is not worth a flag, however sure
 def anchored(new: Fit, old: Fit) -> Fit:
     """`new`, with θ shifted and scaled to agree with `old`.
 
-    The link is through the LLMs of both fits, or else through their common items, by scoring the
-    new LLMs against `old`. `settings["anchor"]` holds it, and each linking LLM's drift.
+    The link is through the LLMs of both fits, or, where those are too few or too alike, through
+    their common items. `settings["anchor"]` holds it, and each linking LLM's drift.
     """
     if not (isinstance(new.model, LLMNRM) and isinstance(old.model, LLMNRM)):
         raise InputError("Only fits of the LLM-NRM and its variants can be anchored, or anchors.")
@@ -34,16 +37,16 @@ def anchored(new: Fit, old: Fit) -> Fit:
     )
     target, noise = np.array([known.get(name, (np.nan, np.nan)) for name in names.tolist()]).T
     index = find(old.responses, new.responses).index
-    if np.isfinite(target + noise + _variance(new)).sum() < _FEWEST:
-        if (index < 0).all():
-            raise InputError(
-                f"The anchor shares no item and fewer than {_FEWEST} LLMs with these responses, so "
-                "nothing links the scales. Include some of its LLMs or items."
-            )
-        shared = new.responses.subset(items=index >= 0)
-        placed, by = place(as_bank(old), shared)[1], "items"
-        target, noise = placed.theta, placed.variance
-        noise = np.where(np.isnan(noise) & ~np.isnan(target), 0, noise)
+    by_llms = _scale_error(theta, _variance(new), target, noise)
+    if by_llms > _FIRM and (index >= 0).any():
+        by_items = _through_items(new, old, index)
+        if _scale_error(theta, _variance(new), *by_items) < by_llms:
+            (target, noise), by = by_items, "items"
+    elif by_llms == np.inf:
+        raise InputError(
+            f"The anchor shares no item and fewer than {_FEWEST} LLMs with these responses, so "
+            "nothing links the scales. Include some of its LLMs or items."
+        )
     linking = np.isfinite(target + noise + _variance(new))
     scale, shift = _link(*(x[linking] for x in (theta, _variance(new), target, noise)))
     model = new.model.rescaled(scale, shift)
@@ -103,6 +106,38 @@ def _variance(fit: Fit) -> Float[np.ndarray, " llms"]:
     """Of each θ; NaN for an LLM without answers, and 0 for the paper's recipe."""
     variance = 0 if fit.theta_covariance is None else np.diag(fit.theta_covariance)
     return np.where(fit.observation_rule.observed(fit.responses.choice).any(1), variance, np.nan)
+
+
+def _scale_error(*columns: np.ndarray) -> float:
+    """The relative error of a scale that is set by two θ, each followed by its variance."""
+    known = np.array(columns)[:, np.isfinite(sum(columns))]
+    if known.shape[1] < _FEWEST:
+        return np.inf
+    return float(
+        np.sqrt((known[1::2].mean(1) / (known[::2].var(1) + 1e-12)).sum() / known.shape[1])
+    )
+
+
+def _through_items(new: Fit, old: Fit, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The new LLMs' θ on the old scale, and its variance; NaN without an answer to a common item.
+
+    One Rasch fit of both fleets on those items places them all (concurrent calibration). A line
+    through the old LLMs then takes its abilities to their θ.
+    """
+    pairs = zip(old.marks(), new.marks(), strict=True)
+    credit, seen = (np.vstack([x[:, index[index >= 0]], y[:, index >= 0]]) for x, y in pairs)
+    both = Responses.from_arrays(
+        choice=np.where(seen, credit < 1, MISSING),
+        partial=np.where((credit > 0) & (credit < 1), credit, np.nan),
+        key=np.zeros(seen.shape[1], int),
+        n_options=2,
+        scored=np.ones(seen.shape[1], bool),
+    )
+    fleet = measure_fleet(both, ObservationRule(), Kinship.unrelated(both.n_llms)).fleet
+    ability, variance = np.where(seen.any(1), [fleet.rasch, 1 / fleet.information], np.nan)
+    count, known = old.responses.n_llms, np.flatnonzero(seen[: old.responses.n_llms].any(1))
+    scale, shift = _link(ability[known], variance[known], old.theta[known], 0 * known)
+    return scale * ability[count:] + shift, scale**2 * variance[count:]
 
 
 def _link(

@@ -43,20 +43,17 @@ def rank_intervals(
 
 
 def ranks_among(
-    theta: PerLLM, variance: PerLLM, fleet: PerLLM, covariance: Pairs
+    theta: PerLLM, low: PerLLM, high: PerLLM, fleet: PerLLM, variance: PerLLM
 ) -> tuple[Int[np.ndarray, " llms"], ...]:
-    """The rank and its range for new LLMs, each alone with the fleet and independent of it."""
-    values, vectors = np.linalg.eigh(covariance)
-    normal = np.random.default_rng(0).standard_normal((len(fleet) + 1, _DRAWS // 2))
-    draws = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T @ normal[1:]
-    errors = np.sqrt(variance[:, None] + np.diag(covariance)) + _TIE / Z95
-    largest = [
-        (np.abs(draws - np.sqrt(own) * normal[0]) / error[:, None]).max(0)
-        for own, error in zip(variance, errors, strict=True)
-    ]
-    margin = errors * np.maximum(np.quantile(largest, 0.95, 1), Z95)[:, None]
+    """The rank and its range for new LLMs, each alone with the fleet and independent of it.
+
+    A new LLM's error, from `low` to `high`, is the same against every rival. So only the rivals'
+    own errors are widened for their number, by Šidák's bound.
+    """
+    theirs = ndtri((1 + 0.95 ** (1 / len(fleet))) / 2) * np.sqrt(variance)
+    up, down = (np.hypot((end - theta)[:, None], theirs) + _TIE for end in (high, low))
     lead = fleet - theta[:, None]
-    return tuple(1 + (lead > limit).sum(1) for limit in (_TIE, margin, -margin))
+    return tuple(1 + (lead > limit).sum(1) for limit in (_TIE, up, -down))
 
 
 def disputed_pairs(

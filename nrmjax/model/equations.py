@@ -2,7 +2,7 @@
 
 Options are the first axis throughout, which is the fast layout on a CPU; all other axes broadcast.
 A part of the model that is switched off is None. `gate` and `logits` also take NumPy arrays, and
-then compile nothing.
+then compile nothing; so do the functions whose `xp` is NumPy.
 """
 
 from collections.abc import Mapping
@@ -31,9 +31,9 @@ class Traits(NamedTuple):
     gate_slope: Float[Array, "*#cells"] | None = None
 
     @classmethod
-    def of(cls, unconstrained: Mapping[str, Array]) -> "Traits":
+    def of(cls, unconstrained: Mapping[str, Any], xp: Any = jnp) -> "Traits":
         """From the parameters by name, with the logs of s and κ."""
-        return cls(**{k: jnp.exp(x) if k in POSITIVE else x for k, x in unconstrained.items()})
+        return cls(**{k: xp.exp(x) if k in POSITIVE else x for k, x in unconstrained.items()})
 
 
 def option_masks(
@@ -44,9 +44,9 @@ def option_masks(
     return option == jnp.asarray(key)[None], option < jnp.asarray(n_options)[None]
 
 
-def log_sum_exp(x: Float[Array, "options *cells"]) -> Float[Array, "*cells"]:
-    top = jax.lax.stop_gradient(x.max(0))
-    return top + jnp.log(jnp.exp(x - top[None]).sum(0))
+def log_sum_exp(x: Float[Any, "options *cells"], xp: Any = jnp) -> Float[Any, "*cells"]:
+    top = x.max(0) if xp is np else jax.lax.stop_gradient(x.max(0))
+    return top + xp.log(xp.exp(x - top[None]).sum(0))
 
 
 def key_margin(
@@ -78,7 +78,7 @@ def crossing(
     margin: Float[Array, "*items"], rise: Float[Array, "*items"], epsilon: float
 ) -> Float[Array, "*items"]:
     """Eq. 10, for any curve of the key whose log-odds at θ = 0 have this value and this slope."""
-    return -margin * rise / jnp.maximum(rise**2 + epsilon**2, 1e-12)
+    return -margin * rise / (rise**2 + epsilon**2).clip(1e-12)
 
 
 def gate(llm: Traits, difficulty: Float[Array, "*#cells"]) -> Float[Array, "*cells"]:
@@ -109,11 +109,11 @@ def logits(
 
 
 def log_softmax(
-    logits: Float[Array, "options *cells"], exists: Bool[Array, "options *#cells"]
-) -> Float[Array, "options *cells"]:
+    logits: Float[Any, "options *cells"], exists: Bool[Any, "options *#cells"], xp: Any = jnp
+) -> Float[Any, "options *cells"]:
     """Eq. 13's normalisation over the options that exist."""
-    logits = jnp.where(exists, logits, ABSENT)
-    return logits - log_sum_exp(logits)[None]
+    logits = xp.where(exists, logits, ABSENT)
+    return logits - log_sum_exp(logits, xp)[None]
 
 
 def option_curves(

@@ -147,10 +147,10 @@ def observe(
 
 
 def cell_log_likelihood(
-    log_probs: Float[Array, "options *cells"], seen: Observation
-) -> Float[Array, "*cells"]:
+    log_probs: Float[Any, "options *cells"], seen: Observation, xp: Any = jnp
+) -> Float[Any, "*cells"]:
     """Eq. 15's first term, per cell: Σ_k w_k log p_k + w_set log Σ_{k in set} p_k."""
     total = (seen.weights * log_probs).sum(0)
     if seen.members is None or seen.set_weight is None:
         return total
-    return total + seen.set_weight * log_sum_exp(jnp.where(seen.members, log_probs, ABSENT))
+    return total + seen.set_weight * log_sum_exp(xp.where(seen.members, log_probs, ABSENT), xp)

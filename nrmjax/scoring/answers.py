@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nrmjax.data.matching.find import find
+from nrmjax.data.matching.protocol import MARKING
+from nrmjax.data.matching.regrading import stated_keys
 from nrmjax.data.responses import LETTERS, WRONG, Responses
 from nrmjax.errors import InputError
 
@@ -17,7 +19,7 @@ def read_answers(bank: Responses, new: Any, **options: Any) -> Responses:
         from nrmjax.readers.read import read
 
         options = {"tasks": "all" if bank.scored.any() else "choice", "quiet": True} | options
-        for name in ("filter", "metric"):  # as the bank's runs were read
+        for name in MARKING:  # as the bank's runs were read
             options.setdefault(name, {run.get("benchmark"): run.get(name) for run in bank.runs})
         try:
             new = read(new, **options)
@@ -38,14 +40,14 @@ def _marked(bank: Responses, new: Responses) -> Responses:
     if not new.scored.any():
         return new
     keyless = dataclasses.replace(bank, key=0 * bank.key, n_options=0 * bank.n_options + 2)
-    index = find(keyless, new).index
+    index, stated = find(keyless, new).index, stated_keys(bank)  # the marks know no correction
     marks = new.scored & (index >= 0) & (bank.n_options[index] + bank.key[index] > 2)
     if new.partial is not None and not np.isnan(new.partial[:, marks]).all():
         raise InputError(
             "Some answers have partial credit, but the bank's items are multiple choice. Mark "
             "each answer right or wrong."
         )
-    key = np.where(marks, bank.key[index], new.key)
+    key = np.where(marks, stated[index], new.key)
     choice = np.where(new.correct, key, np.where(new.answered, WRONG, new.choice))
     n_options = np.where(marks, bank.n_options[index], new.n_options)
     wider = ((0, 0), (0, 0), (0, n_options.max() - new.n_options.max()))

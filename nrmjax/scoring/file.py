@@ -4,12 +4,12 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import logit
+from scipy.special import expit
 
 from nrmjax.data import checks
 from nrmjax.data.matching.find import without_text
@@ -18,20 +18,28 @@ from nrmjax.errors import InputError, some
 from nrmjax.files import migrations
 from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.files.writing import PathLike
+from nrmjax.fitting.joining import Pressure
+from nrmjax.fitting.placing import Seen
 from nrmjax.model.base import Design
 from nrmjax.model.llm_nrm import LLMNRM, OFFSETS, PARAMETERS
 from nrmjax.model.observation import ObservationRule
 from nrmjax.model.prior import Prior
-from nrmjax.scoring.calibration import Calibration
-from nrmjax.scoring.curves import KNOTS, STANDARD, KeyCurves, PerItem, PerLLM
-from nrmjax.scoring.likelihood import View
-from nrmjax.scoring.untethered import Joining
+from nrmjax.scoring.counting import as_level
+from nrmjax.scoring.curves import KNOTS, LogOdds, PerItem, PerLLM, curves_of_model, fit_curves
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).resolve().parents[1] / "banks"
 _LABELS = ("models", "items", "benchmark", "n_options", "key", "positional")
+_PLAIN = ("about", "link", "spread", "converged", "fingerprints", "orders")
 # Paths, addresses and seeds, which scoring does not need.
 _PRIVATE = ("model", "source", "settings", "include_path", "seed")
+
+
+class View(NamedTuple):
+    """What is used of an answer: the observation, and whether probability vectors are kept."""
+
+    observation: Seen
+    vectors: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,57 +48,52 @@ class BankContents:
 
     Attributes:
         data: The names of the items and of the fleet.
+        log_odds: Each item's curve.
         coverage: The share of the fleet that answered each item.
-        ability: Each LLM's t.
-        votes: Its share of a vote; 0 if it gave no answer.
+        votes: Each LLM's share of a vote; 0 if it gave no answer.
         view: What the fleet's answers were.
-        weight: The number of choices that a probability vector counts as.
-        precision: The prior's, for an option's slope and intercept.
-        joining: For a fit without a tether.
-        has_errors: False for a fit by the paper's recipe.
+        prior: The fit's; None for the paper's recipe, and for given parameters.
+        link: The factor and the shift by which an anchor moved θ.
+        pressure: Of the items' prior on a fleet that has no tether.
+        outline: Each item's share of right answers and its slope, for aiming at one level.
+        spread: The variance of an LLM's θ between benchmarks.
         board: The fleet's leaderboard; None for given parameters.
-        calibrations: For each view.
+        fingerprints: A hash of each LLM's marks, by which it is known under any name.
         orders: For each greedy rule, the places of the items that it takes first.
     """
 
     model: LLMNRM
     about: str = ""
     data: Responses
-    curves: KeyCurves
+    log_odds: LogOdds
     coverage: PerItem
-    ability: PerLLM
     votes: PerLLM
     view: View
     rule: ObservationRule = ObservationRule()  # noqa: RUF009 - immutable
-    tether: float = 0.0
-    weight: float = 1.0
-    precision: Sequence[Sequence[float]] = ((1, 0), (0, 1))
-    joining: Joining | None = None
-    has_errors: bool = True
+    prior: Prior | None = None
+    link: Sequence[float] = (1.0, 0.0)
+    pressure: Pressure | None = None
+    outline: Float[np.ndarray, "2 items"] | None = None
+    spread: float = 0.0
     converged: bool = True
     board: pd.DataFrame | None = None
     covariance: Float[np.ndarray, "llms llms"] | None = None
-    calibrations: dict[View, Calibration] = dataclasses.field(default_factory=dict)
+    fingerprints: Sequence[str] = ()
     orders: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
 
-def prior_terms(prior: Prior, scale: float, shift: float) -> dict[str, Any]:
-    """The fields that a prior gives. It speaks of θ before an anchor scaled and shifted that."""
-    back = np.array([[scale, 0], [shift, 1]])
-    precision = back.T @ np.diag(prior.for_items().precision.ravel()) @ back
-    weight = prior.probability_weight
-    return {"tether": prior.tether, "weight": weight, "precision": precision.tolist()}
+def fleet_levels(board: pd.DataFrame, data: Responses) -> PerLLM:
+    accuracy = board.set_index("model").loc[data.models, "expected_accuracy"]
+    return as_level(accuracy.to_numpy(float), data.n_items)
 
 
 def write_bank(bank: BankContents, path: PathLike) -> None:
     data, board = bank.data, bank.board
     runs = [{k: v for k, v in run.items() if k not in _PRIVATE} for run in data.runs]
-    plain = ("about", "view", "tether", "weight", "precision", "has_errors", "converged", "orders")
-    about = {name: getattr(bank, name) for name in plain} | {
+    about = {name: getattr(bank, name) for name in ("view", *_PLAIN)} | {
         "epsilon": bank.model.epsilon,
         "reading": bank.rule,
-        "joining": bank.joining and bank.joining[2:],
-        "calibrations": [[view, x._asdict()] for view, x in bank.calibrations.items()],
+        "prior": bank.prior and dataclasses.asdict(bank.prior),
         "leaderboard": None if board is None else json.loads(board.to_json(orient="split") or ""),
         "item_info": without_text(data),
         "runs": list({repr(run): run for run in runs}.values()),
@@ -99,10 +102,12 @@ def write_bank(bank: BankContents, path: PathLike) -> None:
         path,
         {name: getattr(data, name) for name in (*_LABELS, "scored")}
         | {k: v for k, v in bank.model.parameters().items() if k not in OFFSETS.values()}
-        | {"easiness": bank.curves.easiness, "log_odds": bank.curves.log_odds}
-        | {"coverage": bank.coverage.astype(np.float32)}
-        | {"ability": bank.ability, "votes": bank.votes, "theta_covariance": bank.covariance}
-        | {k: v.astype(np.float32) for k, v in _joining_arrays(bank.joining).items()}
+        | {
+            "log_odds": bank.log_odds,
+            "outline": bank.outline,
+            "coverage": bank.coverage.astype(np.float32),
+        }
+        | {"votes": bank.votes, "theta_covariance": bank.covariance, "pressure": bank.pressure}
         | {"format_version": FORMAT_VERSION, "bank": as_json(about)},
     )
 
@@ -129,7 +134,9 @@ def read_bank(path: Path) -> dict[str, Any] | None:
             return None
         arrays.check_version(FORMAT_VERSION)
         try:
-            return _fields(arrays, arrays.json("bank"))
+            return _fields(
+                arrays, migrations.bank(arrays.json("bank"), int(arrays["format_version"]))
+            )
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"its description is malformed ({error}). Save it again.") from None
 
@@ -147,40 +154,24 @@ def _fields(arrays: Arrays, about: Mapping[str, Any]) -> dict[str, Any]:
     if board is not None:
         board = pd.DataFrame(board["data"], columns=board["columns"])
         board = board.astype({name: float for name in board if board[name].isna().to_numpy().all()})
-    fields = {name: about[name] for name in ("about", "converged")} | {
+    fields = {name: about[name] for name in _PLAIN} | {
         "model": model,
         "data": data,
         "coverage": _finite(arrays, "coverage", data.n_items),
         "view": View(*about["view"]),
         "rule": ObservationRule(*about["reading"]).check(),
+        "prior": about["prior"] and Prior.from_json(about["prior"]),
         "board": board,
         "covariance": covariance,
+        "outline": _finite(arrays, "outline", 2, data.n_items) if "outline" in arrays else None,
     }
-    if arrays.get("format_version") != FORMAT_VERSION:
-        return fields | _from_version_1(arrays, about, model, data, board)
-    fields["joining"] = about["joining"] and _joining(arrays, model, *about["joining"])
-    ability, votes = (_finite(arrays, name, len(model.theta)) for name in ("ability", "votes"))
-    easiness = _finite(arrays, "easiness", data.n_items)
-    log_odds = _finite(arrays, "log_odds", KNOTS, data.n_items)
-    return fields | {
-        **{name: about[name] for name in ("tether", "weight", "precision", "has_errors", "orders")},
-        "curves": KeyCurves.of(easiness, log_odds, ability[votes > 0] if votes.size else STANDARD),
-        "ability": ability,
-        "votes": votes,
-        "calibrations": {View(*view): Calibration(**x) for view, x in about["calibrations"]},
-    }
-
-
-def _joining(arrays: Arrays, model: LLMNRM, pull: float, floor: float) -> Joining:
-    n_items, width = model.slopes.shape
-    regression = np.stack([_finite(arrays, name, n_items) for name in ("ease", "rise")])
-    return Joining(_finite(arrays, "pressure", n_items, 3 + width), regression, pull, floor)
-
-
-def _joining_arrays(terms: Joining | None) -> dict[str, np.ndarray]:
-    if terms is None:
-        return {}
-    return {"pressure": terms.multipliers, "ease": terms.regression[0], "rise": terms.regression[1]}
+    if "pressure" in arrays and about["prior"]:
+        width = arrays.shape("pressure")[1]  # before version 3, it had more columns
+        fields["pressure"] = _finite(arrays, "pressure", data.n_items, width)[:, :3]
+    if "log_odds" not in arrays:
+        return fields | _curves_of_version_1(arrays, model, data, board)
+    votes = _finite(arrays, "votes", len(model.theta))
+    return fields | {"votes": votes, "log_odds": _finite(arrays, "log_odds", KNOTS, data.n_items)}
 
 
 def _finite(arrays: Arrays, name: str, *shape: int) -> np.ndarray:
@@ -190,35 +181,15 @@ def _finite(arrays: Arrays, name: str, *shape: int) -> np.ndarray:
     return values.astype(float)
 
 
-def _from_version_1(
-    arrays: Arrays, about: Mapping[str, Any], model: LLMNRM, data: Responses, board: Any
+def _curves_of_version_1(
+    arrays: Arrays, model: LLMNRM, data: Responses, board: pd.DataFrame | None
 ) -> dict[str, Any]:
     """It holds each item's linear regression on θ, which is all that a logistic one needs."""
     if board is None:
-        return {"curves": KeyCurves.of_model(model), "ability": np.zeros(0), "votes": np.zeros(0)}
+        return {"log_odds": curves_of_model(model), "votes": np.zeros(0)}
     votes = 1.0 * (_finite(arrays, "worth", len(model.theta)) > 0)
     ease, rise = (_finite(arrays, name, data.n_items) for name in ("ease", "rise"))
-    accuracy = board.set_index("model").loc[data.models, "expected_accuracy"].to_numpy(float)
-    ability, accuracy = logit(np.clip(accuracy, 0.01, 0.99)), accuracy[votes > 0]
+    accuracy = expit(levels := fleet_levels(board, data)[votes > 0])
     credit = ease + np.outer(accuracy - accuracy.mean(), rise / max(rise.mean(), 1e-3))
-    learned, prior, calibrations = (
-        about["learned"],
-        about["prior"] and Prior.from_json(migrations.prior(about["prior"])),
-        {},
-    )
-    for name, found in learned.items():
-        if name.startswith("broad"):
-            view = View(name.split()[1], name.endswith("True"))
-            calibrations[view] = Calibration(*found[0][:4])._replace(spread=learned["spread"])
-    found = {
-        "curves": KeyCurves.fit(ability[votes > 0], np.clip(credit, 0, 1), np.ones_like(credit)),
-        "ability": ability,
-        "votes": votes,
-        "has_errors": prior is not None,
-        "calibrations": calibrations,
-        "orders": {"ranking": learned.get("order", [])},
-    }
-    if prior is not None:
-        found["joining"] = _joining(arrays, model, prior.accuracy_pull, prior.sharpness_floor)
-        found |= prior_terms(prior, *about["link"])
-    return found
+    answers = np.clip(credit, 0, 1), np.ones_like(credit), np.zeros(data.n_items, int)
+    return {"log_odds": fit_curves(levels, *answers), "votes": votes}

@@ -13,8 +13,7 @@ from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, some
 from nrmjax.files.records import read_records
 from nrmjax.files.rows import cell_text, number
-from nrmjax.scoring.curves import PerItem, PerLLM
-from nrmjax.scoring.likelihood import PerCell
+from nrmjax.scoring.curves import PerCell, PerItem, PerLLM
 
 _LEAST_NOISE = 0.05  # no item's answer is taken as surer than this variance
 _BANDS = 5
@@ -28,11 +27,13 @@ class Sample(NamedTuple):
     weight: Float[np.ndarray, " sample"]
 
 
-def draw(p: PerItem, group: Int[np.ndarray, " items"], n: int, seed: int) -> tuple[Sample, float]:
+def draw(
+    p: PerItem, group: Int[np.ndarray, " items"], n: int, seed: int
+) -> tuple[Sample, np.ndarray]:
     """One item from each of `n` strata of benchmark and of `p`, the chance of a right answer.
 
     Strata are narrower where answers are less sure, as in Neyman's allocation. Also gives the
-    standard error that `p` leads one to expect.
+    bank's items in the order of the strata.
     """
     if 4 * (group.max() + 1) < n:
         order = np.lexsort((p * (-1) ** group, group))
@@ -42,8 +43,21 @@ def draw(p: PerItem, group: Int[np.ndarray, " items"], n: int, seed: int) -> tup
     starts = np.searchsorted(total, steps * total[-1] / n)
     starts = steps + np.minimum(np.maximum.accumulate(starts - steps), len(p) - n)
     sizes = np.diff(starts, append=len(p))
-    error = np.sqrt((sizes - 1) @ np.add.reduceat((p * (1 - p))[order], starts)) / len(p)
-    return Sample(order[starts + np.random.default_rng(seed).integers(sizes)], sizes), float(error)
+    return Sample(order[starts + np.random.default_rng(seed).integers(sizes)], sizes), order
+
+
+def expected_error(sample: Sample, order: Int[np.ndarray, " items"], p: PerCell) -> float:
+    """The root mean square of the errors that `estimate` gives LLMs with these chances."""
+    squares = (sample.weight / p.shape[1]) ** 2 * (1 - 1 / sample.weight)
+    starts = np.cumsum(sample.weight) - sample.weight
+    noise = np.add.reduceat((p * (1 - p)).mean(0)[order], starts) / sample.weight
+    return float(np.sqrt(noise @ squares + _ADDED_MISS * squares.mean()) * _student(len(starts)))
+
+
+def _student(count: Any) -> Any:
+    """The factor on an error from so few answers that makes a normal interval Student's."""
+    freedom = np.maximum(count - 1, 1)
+    return np.sqrt(count / freedom) * (1 + 1.2 / freedom + 4.3 / freedom**3)
 
 
 def estimate(
@@ -66,9 +80,7 @@ def estimate(
     residual = seen * (credit - counted) / answered - (p - (p @ share)[:, None])
     squares = share**2 * (1 - 1 / weight)
     variance = residual**2 @ squares + _ADDED_MISS * squares.mean() / answered[:, 0] ** 2
-    # Student's t for few answers, as a wider normal.
-    freedom = np.maximum(count - 1, 1)
-    error = np.sqrt(variance * count / freedom) * (1 + 1.2 / freedom + 4.3 / freedom**3)
+    error = np.sqrt(variance) * _student(count)
     return np.clip(counted[:, 0] + predicted - p @ share, 0, 1) + 0 * count, np.minimum(error, 0.5)
 
 

@@ -9,14 +9,14 @@ from scipy.special import softmax
 
 from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
+from nrmjax.fitting.placing import Seen
 from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Model
 from nrmjax.model.baselines import Logistic
 from nrmjax.model.information import item_information
 from nrmjax.model.llm_nrm import LLMNRM
 from nrmjax.scoring.bank import Bank
-from nrmjax.scoring.likelihood import Seen
-from nrmjax.scoring.placing import Placement
+from nrmjax.scoring.placement import Placement
 
 Items = Int[np.ndarray, " test"]
 _GRID = np.linspace(-6, 6, 481)  # in standard deviations of the fleet's θ
@@ -78,7 +78,7 @@ class _Logistic(Frozen):
 
 
 class Nominal(Frozen):
-    """Scored as `score` does, short of its calibration, a line that changes no rank."""
+    """Scored as `score` does."""
 
     @functools.cached_property
     def bank(self) -> Bank:
@@ -89,10 +89,14 @@ class Nominal(Frozen):
         return np.add(*item_information(self.fit.model, fleet_abilities(self.fit.model))).mean(0)
 
     def traits(self, items: Items, seen: Seen = "full") -> Float[np.ndarray, "llms traits"]:
-        return Placement.of(self.bank, self.new.subset(items=items), items, seen).traits
+        new, fleet = self.new.subset(items=items), self.bank.fleet_theta.mean()
+        traits = self.bank.items.typical(np.full(new.n_llms, fleet))
+        if (some := marks(new, self.bank.rule.unparsed).counts.any(1)).any():
+            placed = Placement.of(self.bank, new.subset(llms=some), items, seen)
+            traits[:, some] = np.vstack([np.nan_to_num(placed.theta, nan=fleet), placed.traits[1:]])
+        return traits.T
 
     def right(self, traits: np.ndarray, items: Items) -> Float[np.ndarray, "llms test"]:
-        frozen = self.bank.scorer.items.take(items)
-        blocks = frozen.derivatives(traits, frozen.expected(len(traits), self.bank.view))
-        probs = np.concatenate([block.probs for block in blocks], -1)
-        return (probs * frozen.is_key[:, None]).sum(0, dtype=float)
+        frozen = self.bank.items.take(items)
+        log_probs = frozen.log_probs(traits.T[:, None], frozen.exists)[:, 0]
+        return (np.exp(log_probs) * frozen.is_key[:, None]).sum(0)

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from nrmjax.data.credit import marks
-from nrmjax.scoring.likelihood import Seen
+from nrmjax.fitting.placing import Seen
 from nrmjax.studies import figures, rows
 from nrmjax.studies.cross_validation import binary_log_loss
 from nrmjax.studies.frozen import Frozen, Nominal

@@ -40,12 +40,13 @@ def compare(
     both are "disputed".
 
     Args:
-        source: Responses, a fit, or what `score` returned. Scores give `theta` and
-            `expected_accuracy`, with no answers to pair.
+        source: Responses, a fit, or what `score` returned. Scores give `theta`,
+            `expected_accuracy` and `estimated_accuracy`, paired by their column `pairing`.
         a: The first LLM's name.
         b: The second's.
         unparsed: "wrong" or "omit". By default a fit's own rule, or else "wrong".
-        bank: Score the responses against this fit or bank. One name may then be of its fleet.
+        bank: Score the responses against this fit or bank. Only its items then count, marked by
+            its keys, and one name may be of its fleet.
         groups: More rows, each of some benchmarks or categories: `{"stem": ["math", "*chem*"]}`.
     """
     fit, rule, data, disputed = None, None, None, False
@@ -54,9 +55,9 @@ def compare(
     elif isinstance(source, Responses):
         rows, data = [], source
         if bank is not None:
-            table, rule = against_bank(source, a, b, bank)
+            table, data, rule = against_bank(source, a, b, bank)
             rows = table.to_dict("records")
-            if (source.answered[np.isin(source.models, [a, b])].sum(0) < 2).all():
+            if data is not None and not marks(data, rule).counts.all(0).any():
                 data = None
     elif bank is None and not isinstance(source, pd.DataFrame) and hasattr(source, "responses"):
         rows, fit, data, rule = [], source, source.responses, source.settings.get("unparsed")

@@ -69,3 +69,15 @@ def test_items_link_fits_that_share_no_llm(choice_fit):
     apart = dataclasses.replace(strangers, items=np.char.add("x", strangers.items))
     with pytest.raises(nrmjax.InputError, match="nothing links"):
         anchored(dataclasses.replace(new, responses=apart), fit)
+
+
+def test_items_link_fits_whose_common_llms_are_alike(choice_fit):
+    fit = choice_fit[1]
+    order = np.argsort(fit.theta)
+    alike = order[np.argmin(fit.theta[order[2:]] - fit.theta[order[:-2]]) + np.arange(3)]
+    names = fit.responses.models
+    names = np.where(np.isin(np.arange(14), alike), names, np.char.add("x", names))
+    new = on_another_scale(fit, responses=dataclasses.replace(fit.responses, models=names))
+    result = anchored(new, fit)
+    assert result.settings["anchor"]["by"] == "items"
+    np.testing.assert_allclose(result.theta, fit.theta, atol=0.15)

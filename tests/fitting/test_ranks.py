@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import nrmjax
 from nrmjax.data.credit import marks
-from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks
+from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks, ranks_among
 
 
 @pytest.mark.parametrize(("n_llms", "repeats"), [(12, 300), (320, 20)])
@@ -46,3 +46,13 @@ def test_disputed_pairs_are_those_of_a_plain_loop(monkeypatch, neighbours, missi
     found = disputed_pairs(theta, 0.01 * np.eye(15), marks(data), data.clusters)
     assert expected.any()
     np.testing.assert_array_equal(found, expected | expected.T)
+
+
+def test_a_new_llms_range_holds_its_rank_in_the_fleet():
+    rng = np.random.default_rng(0)
+    truth, variance, held = np.sort(rng.normal(size=40)), np.full(40, 0.1**2), []
+    for own in rng.normal(size=400):
+        fleet, theta = truth + 0.1 * rng.normal(size=40), own + 0.2 * rng.normal(size=1)
+        rank, low, high = ranks_among(theta, theta - 0.392, theta + 0.392, fleet, variance)
+        held.append(low[0] <= 1 + (truth > own).sum() <= high[0] and low[0] <= rank[0] <= high[0])
+    assert np.mean(held) > 0.93

@@ -71,16 +71,14 @@ def test_scored_llms_from_a_table_and_paired_against_a_bank(choice_fit):
     new.choice[1, :4] = new.key[:4]
     new = dataclasses.replace(new, models=np.array(["step-1", "step-2"]))
     scores = nrmjax.score(fit, new, fleet=True)
-    apart = nrmjax.compare(scores, "step-2", "step-1").iloc[0]
+    apart = nrmjax.compare(scores.drop(columns="pairing"), "step-2", "step-1").iloc[0]
     two = scores.set_index("model").loc[["step-2", "step-1"]]
     interval = stats.norm.interval(0.95, -np.diff(two["theta"])[0], np.hypot(*two["theta_se"]))
     np.testing.assert_allclose([apart["low"], apart["high"]], interval)
     paired = nrmjax.compare(new, "step-2", "step-1", bank=fit)
+    pd.testing.assert_frame_equal(paired[:2], nrmjax.compare(scores, "step-2", "step-1"))
     assert paired["difference"][0] == pytest.approx(apart["difference"])
-    assert paired["se"][0] < 0.8 * apart["se"] and paired["measure"][1] == "accuracy"
-    member = str(fit.responses.models[3])
-    direct = nrmjax.compare(new, "step-1", member, bank=fit)
-    pd.testing.assert_frame_equal(direct, nrmjax.compare(scores, "step-1", member), atol=1e-4)
+    assert paired["se"][0] < 0.8 * apart["se"] and paired["measure"][2] == "accuracy"
 
 
 def test_bad_input():

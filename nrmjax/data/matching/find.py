@@ -136,7 +136,9 @@ def _locate(bank: Responses, new: Responses) -> tuple[np.ndarray, np.ndarray]:
         named = next(filter(None, map(known.by_name.get, names)), [])
         if by_id := not named:
             named = known.by_id.get(item, [])
-            named = [k for k in named if _same_id_is_same_item(item, benchmark, bank.benchmark[k])]
+            named = [
+                k for k in named if _same_id_is_same_item(item, benchmark, str(bank.benchmark[k]))
+            ]
         if same := known.by_hash.get(mark) or known.shuffled(bank, option_hashes(new, i)):
             keyed = [k for k in same if bank.key[k] == new.key[i]] or same
             index[i], by_text[i] = next((k for k in keyed if k in named), keyed[0]), True

@@ -34,8 +34,8 @@ def _tidy(name: Any) -> str:
 
 
 def question_id(benchmark: str, item: str, task: Any, source_id: Any) -> str | None:
-    if found := re.fullmatch(r"mmlupro-(\d+)", item):
-        return found[1]
+    if item.startswith("mmlupro-") and item[8:].isdecimal():
+        return item[8:]
     named = (task or benchmark)[-3:].lower() == "pro" and _tidy(task or benchmark) == "mmlu_pro"
     return str(item if source_id is None else source_id) if named else None
 
