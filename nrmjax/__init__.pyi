@@ -30,6 +30,7 @@ from .report.llm_plots import plot_benchmarks as plot_benchmarks
 from .report.llm_plots import plot_leaderboard as plot_leaderboard
 from .report.llm_plots import plot_profile as plot_profile
 from .report.page import write_report as write_report
+from .report.track_plot import plot_track as plot_track
 from .sampling.numpyro_model import numpyro_model as numpyro_model
 from .sampling.posterior.summary import PosteriorSummary as PosteriorSummary
 from .sampling.posterior.summary import posterior_summary as posterior_summary
@@ -42,5 +43,6 @@ from .studies.arena.agreement import Agreement as Agreement
 from .studies.arena.agreement import rank_agreement as rank_agreement
 from .studies.cross_validation import cross_validate as cross_validate
 from .tracking.pairs import compare as compare
+from .tracking.series import track as track
 
 __version__: str

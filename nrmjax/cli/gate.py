@@ -55,8 +55,6 @@ def check_usage(args: argparse.Namespace, *more: str | None) -> None:
 
 def read_runs(args: argparse.Namespace) -> "tuple[Responses, str, list[str]]":
     """The baseline and the candidates in one read, the baseline's name there, and the warnings."""
-    from nrmjax.comparing.obstacles import was_read
-
     with warnings.catch_warnings(record=True) as caught:
         data, baseline = _read(args, apart=False)
         again = any(gap["kind"] in ("superseded", "merged") for gap in data.gaps)
@@ -66,13 +64,19 @@ def read_runs(args: argparse.Namespace) -> "tuple[Responses, str, list[str]]":
             data, baseline = _read(args, apart=True)
     for warning in caught:
         warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+    data = without_chosen_gaps(data, args.read_repeats)
+    return data, baseline, [str(w.message) for w in caught if w.category is NrmjaxWarning]
+
+
+def without_chosen_gaps(data: "Responses", repeats: str | None) -> "Responses":
+    """Reruns that --repeats has settled leave nothing unjudged."""
+    from nrmjax.comparing.obstacles import was_read
 
     def asked_for(gap: Any) -> bool:
         dropped = gap["kind"] == "superseded" and not was_read(gap, data)
-        return {"pool": gap["kind"] == "merged", "latest": dropped}.get(args.read_repeats, False)
+        return {"pool": gap["kind"] == "merged", "latest": dropped}.get(repeats or "", False)
 
-    data = dataclasses.replace(data, gaps=tuple(gap for gap in data.gaps if not asked_for(gap)))
-    return data, baseline, [str(w.message) for w in caught if w.category is NrmjaxWarning]
+    return dataclasses.replace(data, gaps=tuple(gap for gap in data.gaps if not asked_for(gap)))
 
 
 def _read(args: argparse.Namespace, *, apart: bool) -> "tuple[Responses, str]":

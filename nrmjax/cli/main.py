@@ -27,6 +27,7 @@ COMMANDS = {
     "compare": "paired differences between two LLMs",
     "check": "did a change hurt? A verdict on each candidate against a baseline",
     "verify": "is it the same model? A verdict on each candidate against a baseline",
+    "track": "follow a training run, and say which checkpoint is the best",
     "report": "write the HTML report of a saved fit",
     "sample": "draw from the posterior with NUTS",
     "score": "place new LLMs on the scale of a saved fit",

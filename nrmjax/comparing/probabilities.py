@@ -27,7 +27,7 @@ def leads(data: Responses) -> Float[np.ndarray, "llms items"]:
 
 
 def soft_credit(
-    two: Responses, credit: Float[np.ndarray, "2 items"]
+    two: Responses, credit: Float[np.ndarray, "2 items"], softness: float = SOFTNESS
 ) -> Float[np.ndarray, "2 items"]:
     """Soft accuracy's score of each answer, which stays `credit` where probabilities are lacking.
 
@@ -45,7 +45,7 @@ def soft_credit(
             own = benchmark == b
             scale[own] = np.minimum(scale[own], _OWN_SCALE * typical_lead(lead[own]))
         tied = (probs == probs.max(1, keepdims=True)).sum(1)
-        run[items] = np.where(lead == 0, 1 / tied, (1 + np.tanh(lead / (2 * SOFTNESS * scale))) / 2)
+        run[items] = np.where(lead == 0, 1 / tied, (1 + np.tanh(lead / (2 * softness * scale))) / 2)
     return soft
 
 

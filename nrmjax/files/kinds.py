@@ -16,6 +16,7 @@ _MARKS = {
     "positional": "a long table of responses",
     "miskey_score": "an audit",
     "n_bank_items": "a table of scores",
+    "could_be_best": "a table of checkpoints",
     "theta": "a leaderboard",
     "information": "a short test",
     "discrimination": "a table of items",
