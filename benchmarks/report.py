@@ -1,10 +1,11 @@
 """What does the report cost to write and to open? docs/evidence/report.md has the results.
 
-python -m benchmarks.report [cost] [many_benchmarks] [many_llms] [picture]
+python -m benchmarks.report [cost] [many_benchmarks] [many_llms] [leads] [picture]
 """
 
 import contextlib
 import io
+import itertools
 import shutil
 import sys
 import tempfile
@@ -14,13 +15,16 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import sync_playwright
+from scipy.special import expit
 
 import nrmjax
 from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, load, row, run_parts
+from nrmjax.report.content import content
+from nrmjax.report.opening import opening
+from tests import designs
 
-_CROP = """#measurement, #benchmarks, #items, #about, #terms, footer, #pair-note,
-#llm-table > .pager, #pair-table .pager, #profile dl > :nth-child(n+4),
-#llm-table tr:nth-child(n+17), #pair-table tr:nth-child(n+6) { display: none }"""
+_CROP = """section:not(#leaderboard), footer, #llm-tags, #llm-table > .pager,
+#profile dl > :nth-child(n+3), #llm-table tr:nth-child(n+12) { display: none }"""
 
 
 @contextlib.contextmanager
@@ -55,7 +59,7 @@ def measure(**how):
             start = time.perf_counter()
             page.goto(path.as_uri())
             page.locator("#item svg").wait_for()
-            opening = time.perf_counter() - start
+            opened = time.perf_counter() - start
             metrics = {
                 m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]
             }
@@ -67,7 +71,7 @@ def measure(**how):
             f"{wall:.1f} s",
             f"{cpu:.1f} s",
             *sizes,
-            f"{opening:.1f} s",
+            f"{opened:.1f} s",
             f"{metrics['ProcessTime']:.1f} s",
         )
 
@@ -84,8 +88,24 @@ def many_llms():
     measure(n_llms=5000, n_items=3000, kind="choice", model="no-gate", n_benchmarks=6)
 
 
+def leads(rounds=60):
+    """How often does the opening call a lead real? No LLM here favours a letter."""
+    header("Design", "True lead, in logits", "Fleets", "Called real", "A pile of letters")
+    subject = designs.subjects_of(60)
+    for design, lead in itertools.product(("rectangle", "blocks"), (0.0, 0.6)):
+        truth, texts = np.r_[1 + lead, 1, np.linspace(0, -1.5, 6)], []
+        for rng in map(np.random.default_rng, range(rounds)):
+            ease = np.linspace(2, -2, 9)[subject] + rng.normal(size=len(subject))
+            right = rng.random((len(truth), len(ease))) < expit(truth[:, None] + ease)
+            bank = designs.Bank(designs.responses(right, rng, benchmark=subject), subject, truth)
+            fit = nrmjax.fit(designs.cut(bank, design, rng).data)
+            texts.append(str(opening(fit, content(fit, public=False))))
+        counts = (sum(words in text for text in texts) for words in ("Yes.", "its answers are"))
+        row(design, f"{lead:g}", rounds, *counts)
+
+
 def picture():
-    """docs/report.png: the top of the report on farel, and of a comparison."""
+    """docs/report.png: the top of the report on farel."""
     from PIL import Image
 
     with tempfile.TemporaryDirectory() as folder:
@@ -93,12 +113,8 @@ def picture():
         nrmjax.write_report(nrmjax.fit(load("farel")), path, title="78 LLMs on FaRel-Bench")
         with browser_page(viewport={"width": 1200, "height": 2000}) as page:
             page.goto(path.as_uri())
-            page.locator("#llm-table tbody tr").nth(7).click()
-            page.select_option("#pair-b", index=15)
-            page.evaluate("scrollTo(0, 0); document.activeElement.blur()")
-            page.mouse.move(0, 0)
             page.add_style_tag(content=_CROP)
-            bottom = page.locator("#compare").bounding_box()
+            bottom = page.locator("#leaderboard").bounding_box()
             clip = {"x": 0, "y": 0, "width": 1200, "height": bottom["y"] + bottom["height"] + 20}
             image = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
     target = Path(__file__).resolve().parents[1] / "docs" / "report.png"
@@ -107,4 +123,4 @@ def picture():
 
 if __name__ == "__main__":
     sys.argv[1:] = sys.argv[1:] or ["cost"]
-    run_parts(cost, many_benchmarks, many_llms, picture)
+    run_parts(cost, many_benchmarks, many_llms, leads, picture)

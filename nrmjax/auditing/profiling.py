@@ -185,7 +185,10 @@ def _fallback(share: float) -> str:
 def _person(disorder: float, peers: float, aberrant: bool) -> str:
     if np.isnan(disorder):
         return "It has too few right or wrong answers to judge their pattern."
-    text = f"In {disorder:.0%} of pairs of a hit and a miss, it gets the harder item right"
+    text = (
+        "Take an item that it got right and one that it missed. The one that it got right is the "
+        f"harder {disorder:.0%} of the time"
+    )
     if np.isnan(peers):
         return f"{text}."
     if aberrant:
@@ -193,7 +196,7 @@ def _person(disorder: float, peers: float, aberrant: bool) -> str:
             f"{text}, against {peers:.0%} for LLMs of like ability. That is unusual: look for "
             "guessing, parsing faults, another protocol or memorised items."
         )
-    return f"{text}; for LLMs of like ability it is {peers:.0%}."
+    return f"{text}, against {peers:.0%} for LLMs of like ability."
 
 
 def _surprises(results: Breakdown, j: int) -> str:

@@ -71,7 +71,7 @@ def content(fit: Fit, *, public: bool) -> dict[str, Any]:
         "meanings": _MEANINGS,
         "overlap": overlap_content(fit.marks(), order, results.group),
         "link": fit.link_summary,
-        "lead_unsuspected": _lead_unsuspected(fit, order, audit),
+        **_first_two(fit, order, audit),
         "pairs": pairs,
         "abilities": _abilities(fit, order),
         "bank": {
@@ -135,12 +135,14 @@ def _piled(found: list[Pile], results: Breakdown, public: bool) -> str:
     )
 
 
-def _lead_unsuspected(fit: Fit, order: np.ndarray, audit: Audit) -> float:
-    """The leader's lead in accuracy over the runner-up, without the items whose key is suspect."""
+def _first_two(fit: Fit, order: np.ndarray, audit: Audit) -> dict[str, Any]:
+    """Where the first two LLMs meet, and the lead in accuracy without the suspect keys."""
     credit, seen = marks(fit.responses.subset(llms=order[:2]), fit.observation_rule.unparsed)
     both = seen.all(0)
+    met = np.unique(fit.responses.benchmark[both]).tolist()
     both[list(audit.findings[0].reasons)] = False
-    return float((credit[0] - credit[1])[both].sum() / max(both.sum(), 1))
+    lead = float((credit[0] - credit[1])[both].sum() / max(both.sum(), 1))
+    return {"met_on": met, "lead_unsuspected": lead}
 
 
 def _abilities(fit: Any, order: np.ndarray) -> dict[str, Any] | None:

@@ -39,7 +39,7 @@ def item_content(audit: Audit, benchmark: Int[np.ndarray, " items"]) -> dict[str
         "chosen": chosen.T[items][exists],
         "slopes": seen.curves.slopes[items][exists],
         "intercepts": seen.curves.intercepts[items][exists],
-        "strong": seen.curves.strong,
+        "strong": seen.curves.strong - seen.curves.beyond[items],
         "group_theta": seen.groups.theta,
         "observed": np.nan_to_num(_STEPS * shares, nan=_UNSEEN).round(),
         "question": [shortened(question) for question, _ in texts],

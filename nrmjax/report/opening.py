@@ -98,10 +98,14 @@ def _leader(fit: Fit, page: Page, duel: Duel) -> Iterator[str]:
         if duel.lead <= 0:
             gap = f"so the first is {_points(duel.lead, 'percentage points')} behind"
         where = f"On the {duel.n:,} items that both answered, " * (duel.n < page["n_items"])
+        rest = f"against {duel.rival / duel.n:.1%}, {gap}" if duel.lead else "each"
         yield (
-            f"{where}{whose if where else whose.capitalize()} {term} is {duel.leader / duel.n:.1%} "
-            f"against {duel.rival / duel.n:.1%}{f', {gap}' * bool(duel.lead)}."
+            f"{where}{whose if where else whose.capitalize()} {term} is "
+            f"{duel.leader / duel.n:.1%} {rest}."
         )
+        if 2 * len(met := page["met_on"]) <= (total := len(page["benchmarks"]["name"])):
+            some = _names(met) if len(met) <= _NAMED else f"{len(met):,} of {total:,} benchmarks"
+            yield f"Those items are only from {some}."
     if (not enough or 2 * duel.n < page["n_answered"]) and llms["n_items"][:2].all():
         if not enough:
             yield f"They answered {_count(duel.n, 'item')} in common."
@@ -227,6 +231,8 @@ def _doubts_at_the_top(fit: Fit, page: Page) -> Iterator[str]:
             f"{_names([llms['name'][j]])} is clearly more accurate than the leader: by "
             f"{_points(duel.lead)}, on the {_count(duel.n, 'item')} that both answered."
         )
+    if llms["expected_accuracy"][:2].min() >= limit.SATURATED:
+        yield "The first two get nearly everything right, so this test is too easy for the best."
     omitted = fit.observation_rule.unparsed == "omit"
     for j, name in enumerate(llms["name"][:2]):
         said = [f"It {page['meanings'][x]}" for x in llms["flags"][j] if x in page["meanings"]]

@@ -54,6 +54,13 @@ def test_a_comparison_names_what_each_wins_and_lists_that_first(show):
     assert page.locator("#pair-table td.name").all_inner_texts() == ["math", "zoo", "law", "art"]
 
 
+def test_a_lead_on_one_shared_subject_is_said_to_be_that():
+    cells = np.ones((6, 600), bool)
+    cells[0, :300] = cells[1, 450:] = False
+    text = said(fit_of(fleet(0.8, 0.6).subset(cells=cells)))
+    assert "On the 150 items that both answered" in text and "are only from math." in text
+
+
 def test_a_broad_lead_is_not_pinned_on_a_subject():
     text = said(fit_of(fleet(0.8, 0.6)))
     assert "on 4 of their 4 benchmarks" in text and "comes from" not in text.split("Who leads")[1]
@@ -65,6 +72,8 @@ def test_a_broad_lead_is_not_pinned_on_a_subject():
         ((0.62, 0.6), "llm-1 could come first"),
         ((0.6, 0.6), "llm-0 and llm-1 share first place"),
         ((0.42, 0.407), "No LLM stands out"),
+        ((0.98, 0.98), "is 98.0% each"),
+        ((0.98, 0.98), "too easy for the best"),
     ],
 )
 def test_no_lead_is_claimed_among_equals(rates, sentence):
@@ -135,6 +144,17 @@ def test_a_ragged_fleet_is_compared_on_what_it_shares_and_its_link_is_drawn(show
     assert "Missing: not asked, failed" in page.inner_text("#coverage")
     page = show(fit, width=390)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_strong_llm_is_drawn_no_higher_than_an_items_best_answerer(show):
+    cells = np.ones((6, 600), bool)
+    cells[:2, :300] = False
+    fit = fit_of(fleet(0.9, 0.8, 0.5, 0.45, 0.3, 0.2).subset(cells=cells))
+    table = nrmjax.audit(fit).sort_index()[:300]
+    row = table.loc[(table["miskey_score"] - 0.7).abs().idxmin()]
+    text = show(fit, f"#items?item={row['item']}").inner_text("#item .reading")
+    rival, key = map(int, re.findall(r"(\d+)%", text))
+    assert np.log(rival / key) == pytest.approx(row["miskey_score"], abs=0.05)
 
 
 def test_mmlu_pro(shared):

@@ -29,7 +29,7 @@ function optionsOf(i) {
 
 // What the chart shows at the dotted line, for an item whose key is not suspect.
 function strongAnswer(i, options) {
-  const p = chances(options, ITEMS.strong).map((x) => percent(x, 0)), key = ITEMS.key[i], rival = ITEMS.rival[i];
+  const p = chances(options, ITEMS.strong[i]).map((x) => percent(x, 0)), key = ITEMS.key[i], rival = ITEMS.rival[i];
   if (rival < 0) return `A strong LLM scores ${p[key]}.`;
   if (ITEMS.score[i] <= 0) return `A strong LLM picks the key, ${LETTERS[key]}, ${p[key]} of the time.`;
   return `A strong LLM picks ${LETTERS[rival]} ${p[rival]} of the time, and the key, ${LETTERS[key]}, ${p[key]}. ` +
@@ -66,7 +66,7 @@ function drawItem(i) {
     count > 0 && [plot, h("p", { class: "small" }, "Each line is the chance of an answer as ability rises, fitted to this item alone",
       ITEMS.rival[i] >= 0 && " and without its key", `. The marks are what ${ITEMS.group_theta.length} groups of LLMs did`,
       ITEMS.rival[i] >= 0 && ": ● the key", drawn("warm") && ", ◆ its rival", drawn("grey") && ", small letters the rest", ".")]);
-  if (count > 0) drawCurves(plot, options);
+  if (count > 0) drawCurves(plot, options, ITEMS.strong[i]);
 }
 
 function chances(options, theta) {
@@ -77,7 +77,7 @@ function chances(options, theta) {
 
 // `options` have `slope`, `intercept`, `label`, `observed` (a share or NaN for each group of LLMs)
 // and `kind`, without which an option is not drawn.
-function drawCurves(host, options) {
+function drawCurves(host, options, strong) {
   const xs = [DATA.bank.theta[0], DATA.bank.theta.at(-1)];
   const grid = range(49).map((g) => xs[0] + (g / 48) * (xs[1] - xs[0]));
   const probs = grid.map((t) => chances(options, t));
@@ -85,7 +85,7 @@ function drawCurves(host, options) {
     xTitle: "ability θ", yTitle: "chance", yText: tickPercent };
   const layers = range(options.length).filter((k) => options[k].kind)
     .sort((a, b) => (options[b].kind === "grey") - (options[a].kind === "grey"));
-  chart(host, frame, ({ x, y, path, top, bottom }) => [strongLine(x(ITEMS.strong), top, bottom), layers.map((k) => {
+  chart(host, frame, ({ x, y, path, left, top, bottom }) => [strongLine(x(strong), left, top, bottom), layers.map((k) => {
     const { kind, observed, label } = options[k], plain = kind === "grey";
     const peak = range(grid.length).reduce((a, b) => (probs[b][k] > probs[a][k] ? b : a));
     const point = (share, g) => {
@@ -103,7 +103,7 @@ function drawCurves(host, options) {
   })]);
 }
 
-const strongLine = (x, top, bottom) => [
+const strongLine = (x, left, top, bottom) => [
   s("path", { class: "grey line dotted", d: `M${x},${top - 8}V${bottom}` }),
-  s("text", { x: x + 4, y: top - 12, "text-anchor": "end" }, "a strong LLM"),
+  s("text", { x: Math.max(x + 4, left + 80), y: top - 12, "text-anchor": "end" }, "a strong LLM"),
 ];

@@ -89,7 +89,7 @@ function setUpExplorer() {
   fill(byId("items-help"), DATA.n_keyed
     ? ["Items with a ", dfn("flag"), " come first. A flag is a reason to read the item, and no proof of a fault: a hard question with a " +
       "tempting wrong option looks just like a wrong key. The rest follow by their ", dfn("score"), ", which is above 0 where a ", dfn("strong LLM"),
-      ", one like the best here, prefers another option to the key. At +2, it picks that option about seven times as often. "]
+      ", one like the best that answered it, prefers another option to the key. At +2, it picks that option about seven times as often. "]
     : "Hardest first. These items are only scored, so they have no key to doubt. ",
     count < DATA.n_items && `These are the first ${whole(count)} of ${whole(DATA.n_items)} items. `,
     h("span", { class: "on-screen" }, "To correct the test, save the list, fill in its decision column, and give the file to nrmjax fit --corrections."));

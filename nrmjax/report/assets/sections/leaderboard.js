@@ -12,11 +12,11 @@ function setUpLeaderboard() {
   const { name, theta, theta_low: low, theta_high: high } = LLMS;
   const ruler = new Ruler([theta, low, high].flatMap((values) => Array.from(values)));
   fill(byId("leaderboard-help"), HAS_ERRORS
-    ? ["Each bar is a ", dfn("95% interval"), ": it holds, with 95% confidence, the θ that the LLM would have on many more items of the same kind. ",
-      dfn("Could be"), " is the same for its rank. Select an LLM to see its profile. The LLMs that are too close to call against it are then marked ", dfn("tied"), "."]
+    ? ["Each bar is a ", dfn("95% interval"), ". On many more items of the same kind, an LLM's θ would very likely fall inside its bar, and its rank within the range under ",
+      dfn("Could be"), ". Select an LLM to see its profile. Those that are too close to call against it are then marked ", dfn("tied"), "."]
     : "This fit gives θ no margin of error, so no difference in θ is known to be real. Select an LLM to see its profile.",
-    RAGGED && [" ", dfn("Accuracy on all"), " fills in the items that an LLM did not answer with predictions, so that the column can be compared. " +
-      "The sign ~ means that over a tenth of it is predicted."],
+    RAGGED && [" ", dfn("Accuracy on all"), " is accuracy on the whole test, with predictions for the items that an LLM did not answer. " +
+      "The sign ~ means that those are over a tenth of the items."],
     FAMILIES.length > 0 && [" LLMs of one ", dfn("family"), " make nearly the same mistakes, as versions of one model do."]);
   fill(byId("llm-tags"), glosses([...new Set(LLMS.flags.flat())], (flag) => DATA.meanings[flag] && `The LLM ${DATA.meanings[flag]}`, "warn"));
 
