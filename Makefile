@@ -4,7 +4,7 @@ JOBS ?= 2
 BIN := $(VENV)/bin
 SHAPED := nrmjax.model,nrmjax.fitting.blocks.derivatives,nrmjax.fitting.ranks
 
-.PHONY: demo test quick shapes floors lint package
+.PHONY: demo test quick manual shapes floors lint package
 
 demo: $(VENV)/.installed
 	$(BIN)/nrmjax demo
@@ -15,6 +15,10 @@ test: $(VENV)/.installed-dev
 # All but the tests that are marked slow.
 quick: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile -m "not slow" $(PYTEST_ARGS)
+
+# Every example in the README and the guides, against the output that they show.
+manual: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.manual
 
 # The numerical core again, with jaxtyping's shapes checked and no silent broadcasting.
 shapes: $(VENV)/.installed-dev

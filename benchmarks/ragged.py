@@ -2,7 +2,8 @@
 
 python -m benchmarks.ragged [designs] [equal] [unlinked] [habits]
 
-NRMJAX_FLEETS sets the fleets of each design and source (40), and NRMJAX_DESIGNS keeps some designs.
+Each design has 40 simulated fleets, and 40 that are cut from the four real sets in equal shares.
+NRMJAX_FLEETS changes that number, NRMJAX_SEED draws others, and NRMJAX_DESIGNS keeps some designs.
 """
 
 import dataclasses
@@ -19,6 +20,7 @@ from benchmarks.common import SETS, header, load, row, run_parts
 from tests import designs as made
 
 FLEETS = int(os.environ.get("NRMJAX_FLEETS", 40))
+SEED = int(os.environ.get("NRMJAX_SEED", 0))
 SIZES = dict(zip(SETS, (50, 100, 200, 200), strict=True))  # items of a subject
 LINKED = {f"blocks, {n} shared": ("blocks", n) for n in (1, 5, 30, 300)}
 LINKED |= {
@@ -96,11 +98,8 @@ def _logits(bank):
 
 def fleets(source, design, link, named):
     """The mean figures of a design. A fleet that falls into unlinked groups is drawn again."""
-    found, rng = (
-        [],
-        np.random.default_rng([int(os.environ.get("NRMJAX_SEED", 0)), len(design), link or 0]),
-    )
-    while len(found) < FLEETS:
+    found, rng = [], np.random.default_rng([SEED, len(design), link or 0])
+    while len(found) < (FLEETS / len(SETS) if source in SETS else FLEETS):
         if source in SETS:
             bank = real(source, rng, link)
         else:
@@ -150,7 +149,7 @@ def equal():
         sources = ("equal", "equal, subjects")
         found = (fleets(x, design, link, named).covered for x in sources for named in (True, False))
         row(label, *(f"{1 - x:.1%}" for x in found))
-    rng = np.random.default_rng(int(os.environ.get("NRMJAX_SEED", 0)))
+    rng = np.random.default_rng(SEED)
     boards = [nrmjax.fit(made.lucky_passages(rng)).leaderboard() for _ in range(FLEETS)]
     apart = sum((board.rank_high - board.rank_low < 11).any() for board in boards)
     print(f"\nEqual fleets with luck by the passage: {apart} of {FLEETS} are told apart.")
@@ -160,8 +159,8 @@ def habits():
     """What a middling LLM gains, in sd: from refusing, and from repeats beyond their mean."""
     header("Set", "Refusals", "Refusals, if omitted", "Eight epochs")
     for name in SETS:
-        found, rng = [], np.random.default_rng(0)
-        for _ in range(FLEETS):
+        found, rng = [], np.random.default_rng(SEED)
+        for _ in range(FLEETS // len(SETS)):
             data = real(name, rng, None).data.as_choices()
             llm = np.argsort(data.accuracy)[data.n_llms // 2]
             refusing, repeated = (

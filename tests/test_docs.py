@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from tests.manual import ROOT, examples
+from tests.manual import ROOT, faults, is_shown
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 INDEXES = [PAGES[0], ROOT / "docs/formats.md", ROOT / "docs/evidence/README.md"]
@@ -35,16 +35,16 @@ def test_the_reference_is_current():
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/api_reference.py"
 
 
-def run_examples(page):
-    names = {}
-    for block in examples(page):
-        exec(block, names)
-    return names
-
-
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
-def test_the_first_examples(tmp_path, monkeypatch):
+@pytest.mark.parametrize("guide", ["rank", "check", "verify"])
+def test_a_guide_runs_and_prints_what_it_shows(guide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run_examples("README.md")["fit"].converged
-    names = run_examples("docs/rank.md")
-    assert len(names["board"]) == 16 and len(names["profiles"]) == 16 * 4
+    assert not list(faults(f"docs/{guide}.md"))
+
+
+def test_output_that_is_out_of_date_is_noticed():
+    printed = "llm-0   +1.42  91.4%\nthe end"
+    assert is_shown("llm-0 +1.43 91.4% the\n…", printed)
+    assert not is_shown("llm-0 +1.45 91.4%", printed)
+    assert not is_shown("llm-1 +1.42 91.4%", printed)
