@@ -10,7 +10,7 @@ import jax.core
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from nrmjax.compute.devices import compiling_together
+from nrmjax.compute.devices import compiling_together, device_float
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Kernel:
 
     def compile(self, static: Any, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        key = (static, structure, *((x.shape, x.dtype) for x in leaves))
+        key = (static, structure, device_float(), *((x.shape, x.dtype) for x in leaves))
         if key not in self._compiled:
             with self._locks.setdefault(key, threading.Lock()), compiling_together():
                 if key not in self._compiled:
