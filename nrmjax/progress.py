@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 from nrmjax.files.stopping import cleanup
 
@@ -17,7 +18,8 @@ def silent(label: str, done: int | None = None, total: int | None = None) -> Non
 def progress_bar(show: bool | None = None) -> Iterator[Tick]:
     """Yield `tick(label, done, total)`. By default the bar shows in terminals and notebooks."""
     if show is None:
-        show = sys.stderr.isatty() or "ipykernel" in sys.modules
+        # In a notebook Rich draws with ipywidgets, and without it only warns.
+        show = sys.stderr.isatty() or bool("ipykernel" in sys.modules and find_spec("ipywidgets"))
     if not show:
         yield silent
         return
