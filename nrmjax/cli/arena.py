@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from nrmjax.cli.console import say, table
 from nrmjax.errors import InputError, warn
+from nrmjax.files.writing import write_csv
 
 if TYPE_CHECKING:
     from nrmjax.studies.arena.agreement import Agreement
 
-_IN_A_FOLDER = ("fit.npz", "leaderboard.csv", "posterior.nc")
+_IN_A_FOLDER = ("fit.npz", "posterior.nc", "leaderboard.csv")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("ratings", metavar="RATINGS", help="an Arena table, exported or pasted")
     add("--names", metavar="MAP", help="a table with columns model and arena_model")
     add("--resamples", type=int, default=10_000, metavar="N", help="default: 10000")
+    add(
+        "--item-resamples",
+        type=int,
+        default=0,
+        metavar="N",
+        help="also refit on N resamples of the items",
+    )
+    add("-o", "--output", metavar="FILE", help="write each resample's correlations as CSV")
     add("--seed", type=int, default=0, help="fixes the resamples (default: 0)")
 
 
@@ -36,8 +45,9 @@ def _posterior(path: Path) -> Any:
     if "format_version" in attrs:
         from nrmjax.sampling.posterior.summary import posterior_summary
 
-        if not posterior_summary(path).converged:
+        if not (summary := posterior_summary(path)).converged:
             warn(f"{path}: these chains did not converge, so their θ may be wrong. Sample again.")
+        return summary.draws
     return theta
 
 
@@ -55,10 +65,7 @@ def _scores(path: Path) -> Any:
         return read_leaderboard(path)
     from nrmjax.fitting.result import load
 
-    fit = load(path)
-    if not fit.converged:
-        warn(f"{path}: this fit did not converge, so its θ may be wrong. Fit again.")
-    return fit.leaderboard()[["model", "theta", "accuracy"]]
+    return load(path)
 
 
 def _show(result: "Agreement") -> None:
@@ -96,9 +103,9 @@ def _show(result: "Agreement") -> None:
 def run(args: argparse.Namespace) -> None:
     from nrmjax.studies.arena.agreement import rank_agreement
 
+    how = {"names": args.names, "n_resamples": args.resamples, "seed": args.seed}
     scores = _scores(Path(args.fit))
-    _show(
-        rank_agreement(
-            scores, args.ratings, names=args.names, n_resamples=args.resamples, seed=args.seed
-        )
-    )
+    result = rank_agreement(scores, args.ratings, item_resamples=args.item_resamples, **how)
+    _show(result)
+    if args.output:
+        write_csv(result.replicates, args.output)

@@ -1,5 +1,4 @@
-import sys
-import types
+import dataclasses
 
 import numpy as np
 import pandas as pd
@@ -7,6 +6,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
+import nrmjax
 from nrmjax.cli.main import main
 
 NAMES = [f"llm-{j}" for j in range(12)]
@@ -74,13 +74,12 @@ def test_too_few_matches(arena, board):
 
 
 @pytest.mark.parametrize("converged", [True, False])
-def test_a_fit_comes_first_and_says_if_it_did_not_converge(arena, board, monkeypatch, converged):
-    table = pd.read_csv(board).assign(theta=-THETA)
-    fit = types.SimpleNamespace(converged=converged, leaderboard=lambda: table)
-    loader = types.SimpleNamespace(load=lambda path: fit)
-    monkeypatch.setitem(sys.modules, "nrmjax.fitting.result", loader)
-    (board.parent / "fit.npz").touch()
+def test_a_fit_comes_first_and_says_if_it_did_not_converge(arena, board, converged):
+    data = nrmjax.simulate(len(NAMES), 50, kind="choice").responses
+    data, flat = dataclasses.replace(data, models=np.array(NAMES)), np.zeros((50, 4))
+    model = nrmjax.LLMNRM.for_data(data, theta=-THETA, slopes=flat, intercepts=flat)
+    nrmjax.Fit(model=model, responses=data, converged=converged).save(board.parent / "fit.npz")
     _, out, err = arena(board.parent)
     assert f"theta {stats.spearmanr(-THETA, RATING)[0]:.3f} " in out
     assert "accuracy agrees better" in out
-    assert ("did not converge" in err) != converged
+    assert err.count("did not converge") == (not converged)

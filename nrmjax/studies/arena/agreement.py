@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrmjax.data import checks
 from nrmjax.errors import InputError, some, warn
+from nrmjax.fitting.result import Fit
 from nrmjax.readers.ratings import read_name_map, read_ratings
 from nrmjax.studies.arena.bootstrap import bootstrap_spearman, spearman
+from nrmjax.studies.arena.measurements import measurements, numbers, over_items
 from nrmjax.studies.arena.names import Matching, match_names
 
 MIN_MATCHES = 8
@@ -26,7 +27,8 @@ class Agreement:
     """The result of `rank_agreement`.
 
     Attributes:
-        spearman: The correlation; a Series with one per column if the scores were a DataFrame.
+        spearman: The correlation; a Series if the scores were a table, a fit or a dictionary of
+            several measurements.
         sd: Its bootstrap standard deviation, likewise.
         n: The number of matched LLMs.
         table: By measurement: `spearman`, `sd`, and the 95% percentile interval `low`, `high`.
@@ -34,6 +36,7 @@ class Agreement:
             correlations, with its paired `sd`, `low` and `high`.
         matches: One row per matched LLM: `model`, `arena_model`, `match` (how) and `rating`.
         unmatched: The other LLMs, each with up to three similar names, which were not used.
+        replicates: The correlations on each resample, with a column per measurement.
     """
 
     spearman: Any
@@ -43,6 +46,7 @@ class Agreement:
     differences: pd.DataFrame
     matches: pd.DataFrame
     unmatched: dict[str, list[str]]
+    replicates: pd.DataFrame
 
     def __repr__(self) -> str:
         heading = f"Rank agreement on {self.n} LLMs ({len(self.unmatched)} unmatched)"
@@ -50,35 +54,46 @@ class Agreement:
 
 
 def rank_agreement(
-    scores: Any, ratings: Any, *, names: Any = None, n_resamples: int = 10_000, seed: int = 0
+    scores: Any,
+    ratings: Any,
+    *,
+    names: Any = None,
+    n_resamples: int = 10_000,
+    item_resamples: int = 0,
+    seed: int = 0,
 ) -> Agreement:
     """Spearman's correlation between scores and ratings, with a bootstrap over the matched LLMs.
 
     Args:
         scores: Higher is better. A Series indexed by name; a DataFrame with one column per
-            measurement; a leaderboard, for its `theta` and `accuracy`; or posterior draws of θ,
-            as an ArviZ object or a DataArray with dims chain, draw and llm. With draws, the
-            correlation is its mean over them, and each resample takes its own draw.
+            measurement; a fit or a leaderboard, for its `theta`, `accuracy` and any column that you
+            added; or posterior draws of θ, as an ArviZ object or a DataArray with dims chain, draw
+            and llm. The result of `sample` brings its accuracy too. Or a dictionary of
+            measurements: each a Series, draws, or a DataFrame with a row per replicate and a column
+            per LLM. With draws or replicates, the correlation is its mean over them, and each
+            resample takes one of them. Replicates of equal number are taken from the same row.
         ratings: A Series indexed by name, or the path of an Arena table.
         names: The rated name of LLMs that are called otherwise: a mapping, or the path of a
             table with columns `model` and `arena_model`. An empty name leaves the LLM out.
-        n_resamples: The number of bootstrap resamples.
+        n_resamples: The number of bootstrap resamples of the LLMs.
+        item_resamples: For a default fit: also resample the items this many times, refitting θ by
+            `find_mode` under `vmap`, so that the intervals hold θ's and accuracy's own errors.
         seed: Fixes the resamples.
     """
     if not 100 <= n_resamples <= MAX_RESAMPLES:
         raise InputError(f"{n_resamples:,} resamples is out of range. Use 100 to 1,000,000.")
     if seed < 0:
         raise InputError(f"seed is {seed}. It must be a whole number from 0.")
-    llms, measurements = _measurements(scores)
+    tables = measurements(over_items(scores, item_resamples, seed) if item_resamples else scores)
     rated = _ratings(ratings)
-    usable = np.asarray(np.isfinite(np.concatenate(list(measurements.values()))).all(0))
+    joined = pd.concat(tables)
+    usable = np.isfinite(joined.to_numpy()).all(0)
     if not usable.all():
-        warn(f"These LLMs lack a finite score and are left out: {some(np.array(llms)[~usable])}.")
-    candidates = sorted(itertools.compress(llms, usable))  # so that row order changes nothing
+        warn(f"These LLMs lack a finite score and are left out: {some(joined.columns[~usable])}.")
+    candidates = sorted(joined.columns[usable])  # so that row order changes nothing
     matching = match_names(candidates, list(map(str, rated.index)), _name_map(names))
     matches = _matches(matching, rated)
-    columns = pd.Index(llms).get_indexer(pd.Index(matches["model"]))
-    values = {label: draws[:, columns] for label, draws in measurements.items()}
+    values = {label: table[matches["model"]].to_numpy() for label, table in tables.items()}
     target = matches["rating"].to_numpy(float)
     for label, draws in [*values.items(), ("rating", target[None])]:
         if (np.ptp(draws, axis=1) == 0).any():
@@ -109,65 +124,18 @@ def rank_agreement(
         ],
         columns=["a", "b", "difference", *_SUMMARY],
     )
-    several = isinstance(scores, pd.DataFrame)
+    several = isinstance(scores, pd.DataFrame | Fit) or (
+        isinstance(scores, dict) and len(labels) > 1
+    )
     rho, sd = (table[c] if several else float(table[c].iloc[0]) for c in ("spearman", "sd"))
-    return Agreement(rho, sd, len(matches), table, differences, matches, matching.unmatched)
+    replicates = pd.DataFrame(defined, columns=table.index)
+    return Agreement(
+        rho, sd, len(matches), table, differences, matches, matching.unmatched, replicates
+    )
 
 
 def _summary(resampled: np.ndarray) -> tuple[float, ...]:
     return resampled.std(ddof=1), *np.quantile(resampled, [0.025, 0.975])
-
-
-def _numbers(what: str, series: Any) -> np.ndarray:
-    try:
-        return series.to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must hold numbers, with the LLMs' names as index.") from None
-
-
-def _measurements(scores: Any) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The LLMs' names, and each measurement as draws × LLMs."""
-    if not isinstance(scores, pd.Series | pd.DataFrame) and (
-        hasattr(scores, "posterior") or hasattr(scores, "dims")
-    ):
-        index, measurements = _draws(getattr(scores, "posterior", scores))
-    else:
-        if isinstance(scores, Mapping):
-            scores = pd.Series(scores)
-        if isinstance(scores, pd.Series):
-            scores = scores.to_frame("score" if scores.name is None else scores.name)
-        if not isinstance(scores, pd.DataFrame) or scores.empty:
-            raise InputError(
-                "scores must be a Series or DataFrame indexed by name, or posterior draws of θ. "
-                "For a fit, give fit.leaderboard()."
-            )
-        if "model" in scores:
-            scores = scores.set_index("model")
-        if "rank" in scores and "theta" in scores:
-            scores = scores.filter(["theta", "accuracy"])
-        checks.distinct("measurements", [str(column) for column in scores])
-        index = scores.index
-        measurements = {str(c): _numbers(f"scores[{c!r}]", scores[c])[None] for c in scores}
-    llms = [str(name) for name in index]
-    checks.distinct("LLMs", llms)
-    return llms, measurements
-
-
-def _draws(posterior: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    from numpyro.diagnostics import split_gelman_rubin
-
-    theta = getattr(posterior, "data_vars", {}).get("theta", posterior)
-    if not hasattr(theta, "dtype") or set(theta.dims) != {"chain", "draw", "llm"}:
-        raise InputError("The posterior needs a variable `theta` with dims chain, draw and llm.")
-    draws = np.asarray(theta.transpose("chain", "draw", "llm"), float)
-    if draws.size == 0:
-        raise InputError("The posterior has no draws. Sample again.")
-    if draws.shape[1] >= 4:
-        with np.errstate(all="ignore"):
-            r_hat = np.fmax.reduce(split_gelman_rubin(draws))
-        if r_hat > 1.1:
-            warn(f"The chains have not mixed (R-hat of θ up to {r_hat:.2f}): do not rely on this.")
-    return theta["llm"].values, {"theta": draws.reshape(-1, draws.shape[2])}
 
 
 def _ratings(ratings: Any) -> pd.Series:
@@ -176,7 +144,7 @@ def _ratings(ratings: Any) -> pd.Series:
     if not isinstance(ratings, pd.Series | Mapping):
         raise InputError("ratings must be a Series indexed by name, or the path of an Arena table.")
     series = pd.Series(ratings)
-    values = _numbers("ratings", series)
+    values = numbers("ratings", series)
     return pd.Series(values, index=series.index.map(str)).loc[np.isfinite(values)]
 
 

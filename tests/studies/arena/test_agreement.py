@@ -6,6 +6,7 @@ from scipy import stats
 
 from nrmjax import InputError, NrmjaxWarning, rank_agreement
 from nrmjax.data.responses import load_archive
+from nrmjax.studies.arena.measurements import over_items
 
 NAMES = [f"llm-{j:02}" for j in range(20)]
 rng = np.random.default_rng(0)
@@ -31,6 +32,7 @@ def test_figures_equal_a_scipy_bootstrap():
         result.differences.iloc[0, 2:].to_numpy(float),
         [point[0] - point[1], (a - b).std(ddof=1), *np.quantile(a - b, [0.025, 0.975])],
     )
+    np.testing.assert_allclose(result.replicates, np.transpose([a, b]))
     one = agree(SCORES["b"], seed=5)
     assert (one.spearman, one.sd, one.n) == pytest.approx((point[1], b.std(ddof=1), 20))
 
@@ -39,6 +41,32 @@ def test_a_leaderboard_gives_theta_and_accuracy_paired():
     board = pd.DataFrame({"model": NAMES, "rank": 1, "theta": SCORES["a"].values})
     result = agree(board.assign(accuracy=np.exp(board["theta"] / 1000)))
     assert result.differences.values.tolist() == [["theta", "accuracy", 0, 0, 0, 0]]
+    result = agree(board.assign(theta_se=0.1, n_items=9, family="x", mine=SCORES["b"].values))
+    assert result.table.index.tolist() == ["theta", "mine"]
+
+
+def test_replicates_are_paired_row_by_row():
+    rows = pd.DataFrame(draws(10).values[0], columns=NAMES)
+    result = agree({"x": rows, "y": np.exp(rows.iloc[:, ::-1] / 1000), "fixed": SCORES["a"]})
+    assert result.differences.values.tolist()[0] == ["x", "y", 0, 0, 0, 0]
+    assert result.sd["x"] > result.sd["fixed"] == agree(SCORES["a"]).sd
+
+
+@pytest.mark.slow
+def test_resampling_the_items_gives_theta_and_accuracy_their_errors(choice_fit):
+    fit = choice_fit[1]
+    found, data = over_items(fit, 40, 0), fit.responses
+    errors = np.sqrt(np.diag(fit.theta_covariance))
+    assert np.median(found["theta"].std() / errors) == pytest.approx(1, 0.2)
+    binomial = np.sqrt(data.accuracy * (1 - data.accuracy) / data.answered.sum(1))
+    assert np.median(found["accuracy"].std() / binomial) == pytest.approx(1, 0.2)
+    assert found["theta"].corrwith(found["accuracy"]).median() > 0.5
+    ratings = pd.Series(fit.theta, data.models)
+    assert (
+        agree(fit, ratings).sd["theta"] < 1e-9 < agree(fit, ratings, item_resamples=16).sd["theta"]
+    )
+    with pytest.raises(InputError, match="needs a default fit"):
+        agree(SCORES, item_resamples=20)
 
 
 def draws(spread, shape=(2, 50)):
@@ -55,6 +83,9 @@ def test_posterior_draws_add_their_uncertainty():
     assert agree(draws(1e-9)).sd == pytest.approx(point.sd)
     tree = xr.DataTree.from_dict({"posterior": theta.to_dataset(name="theta")})
     assert agree(tree).sd == result.sd
+    tree["constant_data"] = xr.Dataset({"accuracy": ("llm", SCORES["b"])}, {"llm": NAMES})
+    assert agree(tree).sd == result.sd
+    assert agree(tree).differences["difference"][0] == result.spearman - agree(SCORES["b"]).spearman
 
 
 def test_mirrored_chains_are_named():
