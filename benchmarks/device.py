@@ -17,10 +17,10 @@ import numpy as np
 import nrmjax
 from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, row
 from nrmjax.progress import silent
-from nrmjax.sampling.chains import Sampler
-from nrmjax.sampling.coordinates.packing import Rows
-from nrmjax.sampling.coordinates.target import Target
-from nrmjax.sampling.trace import Plan
+from nrmjax.sampling.choice import Choice
+from nrmjax.sampling.nuts.chains import Sampler
+from nrmjax.sampling.nuts.trace import Plan
+from nrmjax.sampling.run import target_of
 from nrmjax.studies.arena.bootstrap import bootstrap_spearman
 
 CHAINS = 4
@@ -52,12 +52,10 @@ def paper(data, args):
 
 
 def nuts(data, args):
-    """Without `nrmjax.sample`, whose result needs xarray. Draws count as a third as many."""
+    """The sampler alone, without ArviZ's objects. Draws count as a third as many."""
     data = data.subset(items=slice(NUTS_ITEMS)).as_choices()
     mode, draws = nrmjax.fit(data, progress=False), args.draws
-    values = mode.model.parameters()
-    rows = Rows(mode.model.switches, int(data.n_options.max()), mode.model.epsilon)
-    target = Target(data, mode.observation_rule, rows, mode.prior)
+    target = target_of(Choice(mode).spec(), mode, 0, silent)[0]
     plan = Plan(
         chains=CHAINS,
         warmup=min(draws, 150),
@@ -71,9 +69,9 @@ def nuts(data, args):
 
     def job():
         sampler = Sampler(target, plan, vectorized=jax.default_backend() != "cpu")
-        sampler.begin(rows.pack(values), np.stack([values["slopes"].T, values["intercepts"].T]))
+        sampler.begin()
         sampler.finish(lambda trace: True, silent, lambda: None)
-        theta = sampler.trace.named_llms()["theta"]
+        theta = target.packing.named(sampler.trace.draws.values)["theta"]
         error = theta.std((0, 1)) * np.sqrt(2 * 3 / (CHAINS * draws))
         return [theta.mean((0, 1)), theta.std((0, 1))], [4 * error, 4 * error]
 

@@ -1,62 +1,73 @@
 """Does `sample` pass its verdict at default settings? R-hat and ESS are ArviZ's.
 
-python -m benchmarks.posterior.mixing [SET…]   500 items of each real set
-python -m benchmarks.posterior.mixing large    189 simulated LLMs × 3,000 items, on choices
-python -m benchmarks.posterior.mixing gate     14 simulated LLMs × 300 items, with the gate open
+python -m benchmarks.posterior.mixing [default] [plain] [gate] [modes]
+
+The first two take 500 items of each real set, with the gate shut in the plain model. `gate` opens
+it on 200 items. `modes` samples several draws of 200 items from mlx-quant, with two seeds each.
 """
 
-import resource
-import sys
+import json
 import time
 
 import arviz as az
 import numpy as np
 
 import nrmjax
-from benchmarks.common import header, rms, row
+from benchmarks.common import header, load, row, run_parts
 from benchmarks.ranking import FIVE, sample
 
-N_ITEMS = 500
-SIMULATED = {
-    "large": {"n_llms": 189, "n_items": 3000, "kind": "choice"},
-    "gate": {"n_llms": 14, "n_items": 300, "kind": "probs"},
-}
 
-
-def report(name):
-    simulated = name in SIMULATED
-    data = nrmjax.simulate(**SIMULATED[name]).responses if simulated else sample(name, N_ITEMS)
-    began = time.process_time()
-    fit = nrmjax.fit(data, gate=True if name == "gate" else None)
-    posterior = nrmjax.sample(fit)
-    cpu, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    both = [group[["theta"]] for group in (posterior.posterior, posterior.raw_posterior)]
-    theta, raw = (group["theta"].values.reshape(-1, data.n_llms) for group in both)
-    summary = nrmjax.posterior_summary(posterior)
-    row(
-        f"{name}, {data.n_llms} × {data.n_items:,}" + ", gate open" * fit.model.switches.gate,
-        f"4 × {len(theta) // 4:,}",
-        max(float(az.rhat(group)["theta"].max()) for group in both),
-        f"{min(float(az.ess(group)['theta'].min()) for group in both):,.0f}",
-        float(summary.items()["r_hat"].max()),
-        int(posterior.sample_stats["diverging"].sum()),
-        f"{float(posterior.sample_stats['n_steps'].mean()):.0f}",
-        "passed" if summary.converged else "FAILED",
-        f"{cpu:.0f} s",
-        f"{peak / 1e6:.1f} GB",
-        f"{raw.mean(0).std() / fit.theta.std():.2f}",
-        f"{np.median(raw.std(0) / theta.std(0)):.2f}",
-        f"{rms((theta.mean(0) - fit.theta) / theta.std(0)):.2f}",
+def report(sets, **how):
+    header(
+        "Set", "Draws", "Steps", "R-hat of θ", "ESS of θ", "Items", "Divergent", "Verdict", "CPU"
     )
-    if not summary.converged:
-        print(summary.verdict)
+    for name, data in sets.items():
+        began = time.process_time()
+        posterior = nrmjax.sample(data, **how)
+        cpu, summary = time.process_time() - began, nrmjax.posterior_summary(posterior)
+        theta = getattr(posterior, "raw_posterior", posterior.posterior)[["theta"]]
+        row(
+            f"{name}, {data.n_llms} × {data.n_items:,}",
+            f"4 × {theta.sizes['draw']:,}",
+            f"{float(posterior.sample_stats['n_steps'].mean()):.0f}",
+            float(az.rhat(theta)["theta"].max()),
+            f"{float(az.ess(theta)['theta'].min()):,.0f}",
+            f"{(summary.items()['r_hat'] <= 1.05).mean():.0%}",
+            f"{float(posterior.sample_stats['diverging'].mean()):.1%}",
+            "passed" if summary.converged else "FAILED",
+            f"{cpu:.0f} s",
+        )
+        if not summary.converged:
+            print(summary.verdict)
+
+
+def default():
+    report({name: sample(name, 500) for name in FIVE})
+
+
+def plain():
+    report({name: sample(name, 500) for name in FIVE}, recipe="paper", gate=False)
+
+
+def gate():
+    sets = {"simulated": nrmjax.simulate(30, 200).responses}
+    sets |= {name: sample(name, 200) for name in ("uncertainty-bench", "mlx-quant")}
+    report(sets, recipe="paper", gate=True, draws=500)
+
+
+def modes():
+    whole = load("mlx-quant")
+    header("Items", "Verdicts", "Other modes named", "Largest gap between the seeds' θ, in sds")
+    for n in range(6):
+        data = whole.subset(items=np.sort(np.random.default_rng(n).permutation(2000)[:200]))
+        runs = [nrmjax.sample(data, recipe="paper", gate=False, seed=seed) for seed in (0, 1)]
+        one, other = (run.posterior["theta"] for run in runs)
+        over = "chain", "draw"
+        gap = np.abs(one.mean(over) - other.mean(over)) / one.std(over)
+        passed = ["passed" if nrmjax.posterior_summary(x).converged else "FAILED" for x in runs]
+        named = [len(json.loads(x.posterior.attrs["settings"])["other_modes"]) for x in runs]
+        row(f"draw {n}", ", ".join(passed), ", ".join(map(str, named)), f"{float(gap.max()):.2f}")
 
 
 if __name__ == "__main__":
-    header(
-        *("Set", "Draws", "R-hat of θ", "Bulk ESS", "Worst item R-hat", "Divergences", "Steps"),
-        *("Verdict", "CPU", "Peak so far", "Raw spread / fit's", "Raw sd / error"),
-        "Mean less mode, rms in errors",
-    )
-    for name in sys.argv[1:] or FIVE:
-        report(name)
+    run_parts(default, plain, gate, modes)

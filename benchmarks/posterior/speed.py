@@ -1,64 +1,99 @@
-"""Effective draws of θ per second, in this checkout and in another.
+"""Effective draws of θ per CPU second: `sample` against stock NUTS on the same plain model.
 
-python -m benchmarks.posterior.speed OTHER_CHECKOUT [SET…]
+python -m benchmarks.posterior.speed [small] [large]
 
-Each runs `nrmjax.sample(data)` on 500 items in a process of its own, with no compilation cache, so
-the fit, compiling and warm-up are all timed. ESS is ArviZ's bulk ESS of the raw draws.
+Each runs one chain on simulated choices, and is timed on draws alone, after compiling and warm-up.
+Stock NUTS is spared its long warm-up: it starts at one of our draws, with the posterior's own
+variances for its diagonal mass, and tunes only its step size.
 """
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+import functools
+import time
 
-from benchmarks.common import header, row
-from benchmarks.ranking import sample
+import jax
+import numpy as np
+from numpyro.infer import NUTS
 
-RUN = """
-import json, sys, time, warnings
-warnings.simplefilter("ignore")
-import arviz, jax, numpy, nrmjax
-jax.config.update("jax_enable_compilation_cache", False)
-data, run = nrmjax.read(sys.argv[1], quiet=True), nrmjax.sample
-wall, cpu = time.perf_counter(), time.process_time()
-found = run(data)
-wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-theta = getattr(found, "raw_posterior", found.posterior)[["theta"]]
-ess, steps = arviz.ess(theta)["theta"].values, int(found.sample_stats["n_steps"].sum())
-figures = ess.min(), numpy.median(ess), steps, wall, cpu
-print(json.dumps([nrmjax.__file__, theta.sizes["draw"], *figures]))
-"""
+import nrmjax
+from benchmarks.common import header, row, run_parts
+from nrmjax.progress import silent
+from nrmjax.sampling.choice import Choice
+from nrmjax.sampling.diagnostics import bulk_ess
+from nrmjax.sampling.nuts.chains import Sampler
+from nrmjax.sampling.nuts.trace import STATISTICS, Plan
+from nrmjax.sampling.run import target_of
 
 
-def measure(name, label, checkout, archive):
-    """The least ESS per gradient, per CPU second and per second."""
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    command = [sys.executable, "-c", RUN, archive]
-    output = subprocess.check_output(command, cwd=checkout, env=environment)
-    source, draws, least, median, steps, wall, cpu = json.loads(output.splitlines()[-1])
-    if Path(source).resolve().parents[1] != checkout:
-        sys.exit(f"{checkout} is not a checkout of nrmjax.")
-    rates = least / steps * 1000, least / cpu, least / wall
-    figures = (f"{x:,.0f}" for x in (least, median, cpu, wall, *rates))
-    row(name, label, f"4 × {draws:,}", *figures)
-    return rates
-
-
-def main(other, *names):
-    checkouts = {"this": Path(__file__).resolve().parents[2], "other": Path(other).resolve()}
-    header(
-        *("Set", "Checkout", "Draws", "Least ESS", "Median", "CPU, s", "Wall, s"),
-        *("Least ESS per 1,000 gradients", "Per CPU second", "Per second"),
+def ours(data, draws):
+    target = target_of(Choice(data, "paper").spec(), None, 0, silent)[0]
+    sampler = Sampler(target, Plan(1, 150, draws, draws, 0, 0.8, 8, draws), vectorized=False)
+    marks = {}
+    sampler.begin()
+    sampler.finish(
+        lambda _: True, silent, lambda: marks.update({sampler.done: time.process_time()})
     )
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names or ["mmlu-redux", "uncertainty-bench"]:
-            sample(name, 500).save(archive := Path(folder) / f"{name}.npz")
-            ours, theirs = (measure(name, *each, archive) for each in checkouts.items())
-            ratios = (f"{x / y:.2f}×" for x, y in zip(ours, theirs, strict=True))
-            row(name, "ratio", *[""] * 5, *ratios)
+    statistics, values, items = (x[0] for x in sampler.trace.draws)
+    steps, seconds = statistics[:, STATISTICS.index("n_steps")], marks[150 + draws] - marks[150]
+    values = target.packing.named(values)
+    return (values["theta"], steps, seconds), sites_of(target, values, items)
+
+
+def sites_of(target, values, items):
+    """Our draws as the model's unconstrained sites, with what the gauge removed drawn afresh."""
+    rng, (draws, n_llms) = np.random.default_rng(0), values["theta"].shape
+    sites = {name: x for name, x in values.items() if name.startswith(("slope", "intercept"))}
+    sites["position_mean"] = values["position_mean"]
+    sites["theta_raw"] = (
+        values["theta_mean"] + np.exp(values["theta_log_sd"]) * values["theta"].T
+    ).T
+    sites["sharpness_raw"] = values["sharpness"] + values["sharpness_shift"][:, None]
+    shared = rng.normal(0, n_llms**-0.5, (draws, 1, items.shape[2]))
+    sites["position_bias_raw"] = values["position_bias"].swapaxes(1, 2) + shared
+    for n in range(draws):
+        prior, mean = target.density.item_prior({k: x[n] for k, x in values.items()}, np)
+        items[n] = (items[n] - mean) / prior.sd[:, None, None]
+    items += rng.normal(0, items.shape[2] ** -0.5, items[:, :, :1].shape)
+    sites["slopes_raw_decentered"], sites["intercepts_raw_decentered"] = items.transpose(1, 0, 3, 2)
+    return {name: sites[name].astype("f") for name in sorted(sites)}
+
+
+def stock(data, sites, draws):
+    variances = np.concatenate([x.var(0).ravel() for x in sites.values()])
+    model = functools.partial(nrmjax.numpyro_model, data, recipe="paper")
+    nuts = NUTS(model, step_size=0.05, inverse_mass_matrix=variances, adapt_mass_matrix=False)
+    state = nuts.init(jax.random.key(0), 30, {name: x[-1] for name, x in sites.items()})
+    step, theta, steps = jax.jit(lambda state: nuts.sample(state, (), {})), [], []
+    for _ in range(30):
+        state = jax.block_until_ready(step(state))
+    began = time.process_time()
+    for _ in range(draws):
+        state = step(state)
+        raw = np.asarray(state.z["theta_raw"])
+        theta.append((raw - raw.mean()) / raw.std()), steps.append(int(state.num_steps))
+    return np.array(theta), np.array(steps), time.process_time() - began
+
+
+def race(n_llms, n_items, draws):
+    data = nrmjax.simulate(n_llms, n_items, kind="choice", model="no-gate").responses
+    run, sites = ours(data, draws)
+    header(f"{n_llms} × {n_items:,}", "Steps", "ms a step", "Least ESS/s", "Median ESS/s")
+    rates = []
+    for name, (theta, steps, seconds) in {
+        "sample": run,
+        "stock": stock(data, sites, draws),
+    }.items():
+        rates.append(np.quantile(bulk_ess(theta[None]), [0, 0.5]) / seconds)
+        row(name, f"{steps.mean():.0f}", 1000 * seconds / steps.sum(), *rates[-1].tolist())
+    row("ratio", "", "", *(f"{x:.1f}×" for x in rates[0] / rates[1]))
+
+
+def small():
+    race(30, 500, 1000)
+
+
+def large():
+    race(189, 3000, 150)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    run_parts(small, large)

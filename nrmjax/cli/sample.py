@@ -21,11 +21,12 @@ from nrmjax.files.writing import atomic, write_csv
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nrmjax.data.responses import Responses
     from nrmjax.fitting.result import Fit
 
 # In the order of `check_settings`.
 _SETTINGS = ("chains", "draws", "warmup", "seed", "target_accept", "max_tree_depth", "memory_mb")
-_FITTING = ("model", "gate", "unparsed", "choices_only")
+_FITTING = ("model", "unparsed", "choices_only")
 _MISFIT = {
     "key_share": "Right more or less often than the model expects",
     "distractor_fit": "Wrong answers unlike those that the model expects",
@@ -55,9 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--predictive", action="store_true", help="keep predictive draws of each answer")
     add("--memory-mb", type=float, default=500, metavar="MB", help="for item draws (default: 500)")
     add = parser.add_argument_group("model").add_argument
+    add("--recipe", choices=["default", "paper"], help="paper: the plain Bayesian model")
     add("--model", help="llm-nrm (default), no-gate, no-sharpness, no-bias or bock")
     add("--gate", choices=["auto", "open", "shut"], help="the fallback gate")
-    add("--tether", type=float, metavar="X", help="as for fit (default: 3)")
+    add("--tether", type=float, metavar="X", help="as for fit")
+    add("--probability-weight", type=float, metavar="X", help="for --recipe paper: ω")
     add("--unparsed", choices=["omit", "wrong"], help="how to count such answers")
     add("--choices-only", action="store_true", help="reduce probabilities to their top option")
     add(
@@ -71,29 +74,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
 
 
-def _fit(args: argparse.Namespace) -> "Fit":
+def _source(args: argparse.Namespace) -> tuple["Fit | Responses", dict[str, Any]]:
+    """What to sample, and the arguments of `sample` that choose its posterior."""
     from nrmjax.fitting.result import load
     from nrmjax.fitting.run import fit
     from nrmjax.model.llm_nrm import VARIANTS
 
     if args.model not in (None, *VARIANTS):
         raise InputError(f"Cannot sample {args.model!r}. --model is one of {', '.join(VARIANTS)}.")
+    how = {"recipe": args.recipe, "probability_weight": args.probability_weight}
+    gate = {"open": True, "shut": False}.get(args.gate)
     if len(args.inputs) == 1 and is_fit(path := args.inputs[0]):
+        saved = load(path)
         flags = [x for name, x in vars(args).items() if name.startswith("read_") and x is not None]
+        flags += [args.gate] * (
+            gate is not None and (args.recipe or saved.settings.get("recipe")) != "paper"
+        )
         if flags or args.tether is not None or any(getattr(args, name) for name in _FITTING):
             raise InputError(
                 f"{path}: a saved fit fixes the responses and the model. Drop the flags for "
                 "reading and for the model, or give the responses in its place."
             )
-        return load(path)
+        return saved, how | {"gate": gate}
+    if args.recipe == "paper" and args.tether is not None:
+        raise InputError("The paper's model has no tether. Drop --tether.")
     data = read_inputs(args)
-    return fit(
-        data.as_choices() if args.choices_only else data,
-        model=args.model or "llm-nrm",
-        gate={"open": True, "shut": False}.get(args.gate),
-        tether=args.tether,
-        unparsed=args.unparsed or "wrong",
-    )
+    data = data.as_choices() if args.choices_only else data
+    model = {"model": args.model or "llm-nrm", "gate": gate, "unparsed": args.unparsed or "wrong"}
+    if args.recipe == "paper":
+        return data, how | model
+    return fit(data, tether=args.tether, **model), how
 
 
 def run(args: argparse.Namespace) -> None:
@@ -111,19 +121,22 @@ def run(args: argparse.Namespace) -> None:
     if unknown := changes.keys() - known:
         raise InputError(f"--prior has no value {some(unknown)}. Use: {', '.join(known)}.")
     Prior(**changes)
-    fit, folder = _fit(args), Path(args.output)
+    (source, how), folder = _source(args), Path(args.output)
+    if changes:
+        how["prior"] = dataclasses.replace(getattr(source, "prior", None) or Prior(), **changes)
+    data: Any = getattr(source, "responses", source)
     checkpoint = folder / "checkpoint.npz"
     if checkpoint.exists():
         console.note(f"Resuming from {checkpoint}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NrmjaxWarning)  # the verdict is printed below
         posterior = sample(
-            fit,
-            prior=fit.prior and dataclasses.replace(fit.prior, **changes),
+            source,
             log_likelihood=args.log_likelihood,
             predictive=args.predictive,
             checkpoint=checkpoint,
             **settings,
+            **how,
         )
         summary = posterior_summary(posterior)
         beats = summary.beats()
@@ -131,7 +144,7 @@ def run(args: argparse.Namespace) -> None:
             "leaderboard.csv": summary.leaderboard(),
             "items.csv": summary.items(),
             "beats.csv": beats.reset_index(allow_duplicates=True),
-            "predictive_check.csv": summary.predictive_check(fit.responses, seed=args.seed),
+            "predictive_check.csv": summary.predictive_check(data, seed=args.seed),
         }
     writers = {"posterior.nc": functools.partial(posterior_file.write, posterior)}
     writers |= {name: functools.partial(write_csv, table) for name, table in tables.items()}
@@ -155,6 +168,4 @@ def _print_check(check: "pd.DataFrame") -> None:
     console.say("\nPredictive check: some LLMs lie outside all their replicates.")
     for statistic, rows in misfit.groupby("statistic", sort=False):
         console.say(f"  {_MISFIT[str(statistic)]}: {some(rows['model'], 3)}")
-    console.say(
-        "  Up to 1 LLM in 25 does by chance. θ's intervals allow for misfit; others do not."
-    )
+    console.say("  Up to 1 LLM in 25 does by chance. Only adjusted intervals allow for misfit.")

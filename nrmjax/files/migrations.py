@@ -1,5 +1,6 @@
 """What earlier releases stored, brought up to date as it loads. Nothing else knows of them."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,3 +54,20 @@ def bank(about: Json, version: int) -> Json:
     if version < 3:
         about = about | {"reading": ["wrong", about["reading"][1]], "fingerprints": []}
     return about
+
+
+def posterior(groups: dict[str, Any], version: int) -> dict[str, Any]:
+    """A posterior's datasets. Before version 3 all were of the default recipe."""
+    if version >= 3:
+        return groups
+    draws, facts = groups["posterior"], groups["constant_data"]
+    if version == 1:  # it knew of no disputed pair and no scored item
+        llms, items = facts["n_items"].to_numpy() < 0, facts["key"].to_numpy() < 0
+        facts = facts.assign(
+            disputed=(("llm", "rival"), llms[:, None] & llms), scored=("item", items)
+        )
+    settings = json.loads(draws.attrs["settings"])
+    settings |= {"recipe": "default", "link": None, "other_modes": []}
+    settings["probability_weight"] = settings["prior"]["probability_weight"]
+    draws = draws.assign_attrs(settings=json.dumps(settings), format_version=3)
+    return groups | {"posterior": draws, "constant_data": facts}

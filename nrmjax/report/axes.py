@@ -71,7 +71,7 @@ def leaderboard(fit: Fit, posterior: Any) -> pd.DataFrame:
 
 def drawn_models(fit: Fit, posterior: Any, most: int, items: Any = slice(None)) -> list[LLMNRM]:
     """The model of some or all items, at evenly spaced draws."""
-    from nrmjax.sampling.posterior.groups import drawn_models, item_labels
+    from nrmjax.sampling.posterior.groups import drawn_models, item_labels, joint_draws
 
     data, facts = fit.responses, posterior.datasets["constant_data"]
     ours = {"llm": data.models, "item": item_labels(data), "key": data.key}
@@ -80,5 +80,4 @@ def drawn_models(fit: Fit, posterior: Any, most: int, items: Any = slice(None)) 
             "The posterior and the fit are of different LLMs, items or keys. Give the result of "
             "nrmjax.sample(fit)."
         )
-    per_chain = -(-most // posterior.datasets["posterior"].sizes["chain"])
-    return list(drawn_models(posterior.datasets, data, per_chain, items)[1])
+    return [x.of_items(items) for x in drawn_models(joint_draws(posterior.datasets, most), data)]

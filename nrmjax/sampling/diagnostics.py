@@ -1,7 +1,7 @@
 """R-hat and effective sample sizes after Vehtari et al. (2021), for many variables at once.
 
-They agree with ArviZ's, which a run does not need to have installed. A variable that never moved
-gets NaN.
+They are NumPyro's, taken of normal scores, and so agree with ArviZ's, which a run does not need to
+have installed. A variable that never moved gets NaN.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from numpyro.diagnostics import effective_sample_size
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy import special, stats
 
 ByChain = Float[np.ndarray, "chains draws variables"]
@@ -61,17 +61,9 @@ def r_hat(draws: ByChain) -> PerVariable:
     found = []
     for part in np.array_split(draws, 1 + draws.size // _VALUES_AT_ONCE, axis=2):
         halves = _split(part)
-        scores = map(_normal_scores, (halves, np.abs(halves - np.median(halves, (0, 1)))))
-        each = [r_hat_from_moments(z.mean(1), z.var(1), z.shape[1]) for z in scores]
-        found.append(np.maximum(*each))
+        folded = np.abs(halves - np.median(halves, (0, 1)))
+        found.append(np.maximum(*(gelman_rubin(_normal_scores(x)) for x in (halves, folded))))
     return np.concatenate(found)
-
-
-def r_hat_from_moments(mean: np.ndarray, variance: np.ndarray, length: int) -> PerVariable:
-    """From the mean and uncorrected variance of each half chain, along the first axis."""
-    within = variance.mean(0)
-    ratio = mean.var(0, ddof=1) / np.where(within > 1e-14, within, np.nan)
-    return np.sqrt((length - 1) / length * (1 + ratio))
 
 
 def bulk_ess(draws: ByChain) -> PerVariable:

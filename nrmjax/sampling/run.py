@@ -2,30 +2,37 @@
 
 import functools
 import numbers
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
+from numpyro.distributions import Distribution, constraints
 
 from nrmjax.compute.devices import device_float
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError, warn
 from nrmjax.files.writing import PathLike
 from nrmjax.fitting import run as fitting
+from nrmjax.fitting.cautions import check_calibratable
 from nrmjax.fitting.result import Fit
-from nrmjax.model.llm_nrm import LLMNRM
+from nrmjax.model.equations import PER_OPTION, POSITIVE, Traits
+from nrmjax.model.llm_nrm import LLMNRM, unconstrained
 from nrmjax.model.prior import Prior
-from nrmjax.progress import progress_bar
-from nrmjax.sampling.chains import Sampler
-from nrmjax.sampling.checkpoint import Checkpoint
-from nrmjax.sampling.coordinates.packing import Rows
-from nrmjax.sampling.coordinates.target import Target
+from nrmjax.progress import Tick, progress_bar
+from nrmjax.sampling.adjustment import Adjustment
+from nrmjax.sampling.choice import Choice
 from nrmjax.sampling.diagnostics import Mixing
+from nrmjax.sampling.models.spec import HYPERPARAMETERS, Spec
+from nrmjax.sampling.modes import Rivals, best_mode, unvisited
+from nrmjax.sampling.nuts.chains import Sampler
+from nrmjax.sampling.nuts.checkpoint import Checkpoint
+from nrmjax.sampling.nuts.metric import Target
+from nrmjax.sampling.nuts.trace import STATISTICS, Plan, Trace
 from nrmjax.sampling.posterior import file as posterior_file
-from nrmjax.sampling.posterior.groups import Sampled, build_groups, reported_theta, with_posterior
+from nrmjax.sampling.posterior.groups import Sampled, build_groups, joint_draws
 from nrmjax.sampling.posterior.pointwise import pointwise_groups
+from nrmjax.sampling.posterior.prior import prior_groups
 from nrmjax.sampling.posterior.verdict import judge
-from nrmjax.sampling.trace import Plan, Trace, in_use
 
 _FIRST_DRAWS, _MOST_DRAWS = 500, 2000
 _LEAST_KEPT = 100  # draws, over all chains, below which intervals and PSIS mean little
@@ -34,7 +41,13 @@ _LEAST_KEPT = 100  # draws, over all chains, below which intervals and PSIS mean
 def sample(
     data: Responses | Fit,
     *,
+    recipe: Literal["default", "paper"] | None = None,
     prior: Prior | None = None,
+    model: str = "llm-nrm",
+    gate: bool | None = None,
+    unparsed: Literal["omit", "wrong"] | None = None,
+    theta_prior: Distribution | None = None,
+    probability_weight: float | None = None,
     chains: int = 4,
     draws: int | None = None,
     warmup: int | None = None,
@@ -48,17 +61,32 @@ def sample(
     vectorized: bool | None = None,
     progress: bool | None = None,
 ) -> Any:
-    """Draw from `log_posterior` with NUTS.
+    """Draw from a posterior of the LLM-NRM with NUTS.
 
-    The draws of θ in `posterior` are adjusted to the fit's scale and covariance, so that their
-    intervals hold on other items. `raw_posterior` has them as drawn, and all other draws are raw.
+    The default posterior is `log_posterior`, and is the one to rank by. Its draws of θ are adjusted
+    to the fit's scale and covariance, so that their intervals hold on other items. `raw_posterior`
+    has them as drawn.
+
+    `recipe="paper"` is the paper's model as a plain Bayesian one, with no tether and no adjustment.
+    Use it to study the items, sharpness and position bias. It adds draws from its prior.
+
     A run that has not mixed raises a warning. `posterior_summary` gives the verdict, a leaderboard
     and item intervals.
 
     Args:
-        data: Responses, which are fitted first; or a `Fit`, whose model, gate, prior and rule for
-            unparsed answers are kept.
-        prior: Use this prior, and not the fit's.
+        data: Responses; or a `Fit`, whose recipe, model, gate, prior and rule for unparsed answers
+            are kept.
+        recipe: "default" or "paper".
+        prior: For the default posterior, use this prior and not the fit's.
+        model: "llm-nrm", "no-gate", "no-sharpness", "no-bias" or "bock".
+        gate: Force the fallback gate open or shut. By default it is shut on choices, where it has
+            several modes. On probabilities the plain model opens it, and the default does so if
+            that improves the fit.
+        unparsed: Count unparsed answers as wrong, which is the default, or leave them out.
+        theta_prior: For the plain model, a NumPyro distribution for each LLM in place of N(0, 1).
+            θ is a draw from it, standardised over the fleet.
+        probability_weight: For the plain model, ω: the number of choices that one probability
+            vector counts as. By default it is estimated from how far the vectors scatter.
         chains: The number of chains. They share the devices, or on a CPU the cores.
         draws: Draws per chain. By default 500, doubled up to 2,000 until the chains have mixed.
         warmup: Iterations per chain that tune the sampler and are then dropped. By default 150, or
@@ -82,11 +110,18 @@ def sample(
     check_settings(chains, draws, warmup, seed, target_accept, max_tree_depth, memory_mb)
     if vectorized not in (None, True, False):
         raise InputError(f"vectorized is {vectorized!r}. Give True, False or None.")
-    fit = _fitted(data, prior, progress)
-    assert isinstance(fit.model, LLMNRM) and fit.prior is not None
-    data, values = fit.responses, fit.model.parameters()
-    rows = Rows(fit.model.switches, int(data.n_options.max()), fit.model.epsilon)
-    target, llms = Target(data, fit.observation_rule, rows, fit.prior), rows.pack(values)
+    choice = Choice(data, recipe, prior, model, gate, unparsed, theta_prior, probability_weight)
+    support = getattr(theta_prior, "support", constraints.real)
+    real = getattr(support, "base_constraint", support) is constraints.real
+    if theta_prior is not None and not (choice.plain and real):
+        raise InputError(
+            "`sample` takes a theta_prior only with recipe='paper', and only one that allows any "
+            "real number. For others, run your own MCMC on nrmjax.numpyro_model."
+        )
+    fit = None if choice.plain else _fitted(choice, progress)
+    spec = (Choice(fit) if fit else choice).spec()
+    check_calibratable(spec.data, spec.rule)
+    gated, first = spec.switches.gate, draws or _FIRST_DRAWS
 
     def room(bytes_per_draw: int, least: int, what: str) -> int:
         """How many draws of each chain fit in memory."""
@@ -99,43 +134,34 @@ def sample(
             )
         return count
 
-    first = draws or _FIRST_DRAWS
-    warmup = warmup or (300 if rows.switches.gate else 150)
-    target_accept = target_accept or (0.95 if rows.switches.gate else 0.8)
-    least = min(first, -(-_LEAST_KEPT // chains))
-    llm_draws = room(llms.size * device_float().itemsize, first, "the LLMs' parameters")
-    item_draws = room(4 * data.n_items * (2 * rows.width + 2), least, "the items' parameters")
-    n_answers = int(fit.observation_rule.observed(data.choice).sum())
+    least, (n_llms, n_items) = min(first, -(-_LEAST_KEPT // chains)), spec.data.choice.shape
+    per_llm = device_float().itemsize * (2 + spec.width * (1 + gated))
+    most = min(draws or _MOST_DRAWS, room(n_llms * per_llm, first, "the LLMs' parameters"))
+    item_draws = room(4 * n_items * (2 * spec.width + 2), least, "the items' parameters")
+    n_answers = int(spec.rule.observed(spec.data.choice).sum())
     per_answer = 4 * bool(log_likelihood) + bool(predictive)
     pointwise_draws = room(n_answers * per_answer, least, "every answer's pointwise terms")
-    most = min(draws or _MOST_DRAWS, llm_draws)
     plan = Plan(
         chains=int(chains),
-        warmup=int(warmup),
+        warmup=int(warmup or (300 if gated else 150)),
         draws=int(first),
         most_draws=int(most),
         seed=int(seed),
-        target_accept=float(target_accept),
+        target_accept=float(target_accept or (0.95 if gated else 0.8)),
         max_tree_depth=int(max_tree_depth),
         item_draws=int(min(item_draws, most)),
     )
-
     if vectorized is None:
         vectorized = jax.default_backend() != "cpu"
-    sampler, mixed = Sampler(target, plan, vectorized=vectorized), functools.partial(_mixed, fit)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, sampler)
+
     with progress_bar(progress) as tick:
-        tick("Preparing the sampler", None, None)
-        if saved is None or not saved.resume():
-            sampler.begin(llms, np.stack([values["slopes"].T, values["intercepts"].T]))
-        sampler.finish(mixed, tick, saved.save_if_due if saved else lambda: None)
-        if saved:
-            saved.save()
-        tick("Checking the chains", None, None)
-        groups = build_groups(fit, Sampled.of(sampler))
-        if per_answer:
-            wanted = {"log_likelihood": log_likelihood, "predictive": predictive}
-            groups |= pointwise_groups(groups, data, pointwise_draws, tick, **wanted)
+        groups = build_groups(spec, _draw(spec, fit, plan, vectorized, checkpoint, tick), fit)
+        wanted = {"log_likelihood": log_likelihood, "posterior_predictive": predictive}
+        if names := [name for name, asked in wanted.items() if asked]:
+            kept = joint_draws(groups, chains * pointwise_draws)
+            groups |= pointwise_groups(spec, kept, names, plan.seed, tick)
+        if spec.plain:
+            groups |= prior_groups(spec, plan.seed, tick)
         verdict = judge(groups)
     groups["posterior"].attrs["verdict"] = verdict.text
     if not verdict.converged:
@@ -143,6 +169,71 @@ def sample(
     elif verdict.caution:
         warn(verdict.caution)
     return posterior_file.for_arviz(groups)
+
+
+def target_of(spec: Spec, fit: Fit | None, seed: int, tick: Tick) -> tuple[Target, Rivals]:
+    """What NUTS samples and where it starts; and any other modes that may matter."""
+    if fit is None:
+        return best_mode(spec, seed, tick)
+    assert isinstance(fit.model, LLMNRM)
+    values = fit.model.parameters()
+    items = np.stack([values["slopes"].T, values["intercepts"].T])
+    return Target(spec, unconstrained(values), items), []
+
+
+def _draw(
+    spec: Spec, fit: Fit | None, plan: Plan, vectorized: bool, checkpoint: Any, tick: Tick
+) -> Sampled:
+    target, modes = target_of(spec, fit, plan.seed, tick)
+    adjust = Adjustment(spec, fit) if fit and fit.theta_covariance is not None else None
+
+    def mixed(trace: Trace) -> bool:
+        values = _named(target, trace)
+        thetas = [raw := values.pop("theta"), *([adjust(raw)] if adjust else [])]
+        r_hat = trace.item_summary()[2][:, target.density.exists]
+        return Mixing.of(thetas, values.values(), r_hat).good
+
+    sampler = Sampler(target, plan, vectorized=vectorized)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, sampler)
+    tick("Preparing the sampler", None, None)
+    if saved is None or not saved.resume():
+        sampler.begin()
+    sampler.finish(mixed, tick, saved.save_if_due if saved else lambda: None)
+    if saved:
+        saved.save()
+
+    tick("Checking the chains", None, None)
+    trace = sampler.trace
+    statistics = dict(zip(STATISTICS, np.moveaxis(trace.draws.statistics, 2, 0), strict=True))
+    values, steps = _named(target, trace), statistics["n_steps"].astype(int)
+    baseline = sampler.chart.baseline.sum(dtype=float)
+    statistics |= {  # by ArviZ's names, with the constants that the device leaves out
+        "lp": statistics["lp"] - baseline,
+        "energy": statistics["energy"] + baseline + target.size / 2,
+        "n_steps": steps,
+        "tree_depth": np.frexp(steps)[1].astype(int),
+        "diverging": statistics["diverging"] > 0,
+    }
+    settings = {k: getattr(plan, k) for k in ("warmup", "seed", "target_accept", "max_tree_depth")}
+    settings["other_modes"] = unvisited(modes, values["theta"], spec.data.models)
+    items, moments = _named_items(trace.draws.items), _named_items(trace.item_summary())
+    adjusted = adjust(values["theta"]) if adjust else None
+    return Sampled(values, items, trace.stride, moments, statistics, settings, adjusted)
+
+
+def _named_items(items: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(("slopes", "intercepts"), np.moveaxis(items, -3, 0).mT, strict=True))
+
+
+def _named(target: Target, trace: Trace) -> dict[str, np.ndarray]:
+    """The draws of all but the items, as the NumPyro models name them."""
+    values = {}
+    for name, x in target.packing.named(trace.draws.values).items():
+        if name in PER_OPTION:
+            values[name] = (x - x.mean(2, keepdims=True)).swapaxes(2, 3)
+        elif name in (*Traits._fields, *HYPERPARAMETERS):
+            values[name] = np.exp(x) if name in POSITIVE or HYPERPARAMETERS.get(name) else x.copy()
+    return values
 
 
 def check_settings(
@@ -163,25 +254,12 @@ def check_settings(
         raise InputError(f"memory_mb is {memory_mb!r}. Give a number above 0, up to 4,000.")
 
 
-def _mixed(fit: Fit, trace: Trace) -> bool:
-    llms, r_hat = trace.named_llms(), trace.item_summary()[2][in_use(fit.responses.n_options)]
-    raw = llms.pop("theta")
-    return Mixing.of((raw, reported_theta(fit, raw)), llms.values(), r_hat).good
-
-
-def _fitted(data: Responses | Fit, prior: Prior | None, progress: bool | None) -> Fit:
+def _fitted(choice: Choice, progress: bool | None) -> Fit:
     """The mode to start from, whose errors the draws of θ are given."""
-    if not isinstance(data, Fit):
-        return fitting.fit(data, prior=prior, progress=progress)
-    fit = with_posterior(data)
-    assert isinstance(fit.model, LLMNRM)
-    if prior is None or prior == fit.prior:
-        return fit
-    return fitting.fit(
-        fit.responses,
-        model=fit.settings.get("model", "llm-nrm"),
-        prior=prior,
-        gate=fit.model.switches.gate,
-        unparsed=fit.observation_rule.unparsed,
-        progress=progress,
-    )
+    source, prior = choice.source, choice.prior
+    refit = functools.partial(fitting.fit, prior=prior, gate=choice.gate, progress=progress)
+    if not isinstance(source, Fit):
+        return refit(source, model=choice.model, unparsed=choice.unparsed or "wrong")
+    if prior is None or prior == source.prior:
+        return source
+    return refit(source.responses, model=source.model, unparsed=source.observation_rule.unparsed)

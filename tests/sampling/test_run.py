@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import types
 import warnings
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from numpyro.infer import Predictive
 from scipy import special, stats
 
 import nrmjax
@@ -15,14 +17,18 @@ from nrmjax.cli.main import main
 from nrmjax.files.npz import as_json, write_npz
 from nrmjax.fitting.ranks import rank_intervals
 from nrmjax.model.posterior import with_fleet
-from nrmjax.sampling import chains, checkpoint, kernel
+from nrmjax.sampling import run
+from nrmjax.sampling.choice import Choice
+from nrmjax.sampling.nuts import chains, checkpoint, kernel
 from nrmjax.sampling.posterior import file
+from tests import designs
 from tests.manual import ROOT
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import arviz as az
 
+pytestmark = pytest.mark.slow  # nearly all need a sampler, which takes seconds to compile
 SHORT = {"chains": 2, "warmup": 30, "draws": 60}
 RELEASED = ROOT / "tests" / "release" / "e5f981d"
 
@@ -75,14 +81,50 @@ def test_default_run_mixes_by_arviz_and_agrees_with_the_fit(fit, posterior):
     assert nrmjax.posterior_summary(posterior).converged
 
 
-def test_theta_has_the_fits_errors_and_scale_and_the_raw_draws_are_kept(fit, posterior):
+def test_the_raw_draws_are_kept_and_are_too_sure(fit, posterior):
     theta, raw = (
         x["theta"].values.reshape(-1, 14) for x in (posterior.posterior, posterior.raw_posterior)
     )
-    np.testing.assert_allclose(np.cov(theta.T), fit.theta_covariance, atol=1e-5)
-    assert theta.mean(0).std() == pytest.approx(fit.theta.std(), 0.03)
+    assert (np.abs(theta.mean(0) - fit.theta) < 0.3 * theta.std(0)).all()
     assert (raw.std(0) < 0.8 * theta.std(0)).all()
     assert np.diag(np.corrcoef(theta.T, raw.T)[14:]).min() > 0.9
+    assert "default posterior, which is the one to rank by" in posterior.posterior.attrs["verdict"]
+
+
+def test_on_a_ragged_fleet_it_holds_the_links_error_and_the_fits_accuracy():
+    rng = np.random.default_rng(0)
+    cut = designs.cut(designs.simulated(rng, 14, 12, link=4), "blocks", rng)
+    data = designs.with_repeats(designs.with_refusals(cut.data, 0, rng), 1, rng)
+    fit = quietly(nrmjax.fit, data)
+    posterior = quietly(nrmjax.sample, fit, **SHORT)
+    gap = cut.easy / cut.easy.sum() - ~cut.easy / (~cut.easy).sum()
+    drawn, raw = (x["theta"].values @ gap for x in (posterior.posterior, posterior.raw_posterior))
+    assert 1.96 * drawn.std() == pytest.approx(fit.settings["link"]["margin"], 0.1)
+    assert drawn.std() > 3 * raw.std() and abs(drawn.mean() - fit.theta @ gap) < 0.3 * drawn.std()
+    summary = nrmjax.posterior_summary(posterior)
+    assert "who share 4 items" in summary.verdict
+    boards = [quietly(x.leaderboard).set_index("model").sort_index() for x in (summary, fit)]
+    pd.testing.assert_frame_equal(*(x[["accuracy", "n_items", "n_unparsed"]] for x in boards))
+    assert np.abs(boards[0]["expected_accuracy"] - boards[1]["expected_accuracy"]).max() < 0.05
+    assert quietly(summary.predictive_check, data)["p_value"].between(0, 1).all()
+
+
+def test_predictive_uses_the_draws(fit, posterior):
+    data, summary = fit.responses, nrmjax.posterior_summary(posterior)
+    stacked = {k: x.values[0, :48] for k, x in posterior.posterior.data_vars.items()}
+    model = functools.partial(nrmjax.numpyro_model, fit, observe=False)
+    predict = jax.jit(lambda draws: Predictive(model, draws)(jax.random.key(0))["choice"])
+    for draws in (summary.get_samples(48), stacked):
+        right = np.asarray(predict(draws)) == data.key
+        assert np.corrcoef(right.mean((0, 1)), fit.items()["accuracy"])[0, 1] > 0.9
+
+
+def test_another_prior_refits_a_model_that_has_no_name(fit):
+    values = {k: x for k, x in fit.model.parameters().items() if k != "position_bias"}
+    own = quietly(nrmjax.fit, fit.responses, model=nrmjax.LLMNRM.for_data(fit.responses, **values))
+    prior = dataclasses.replace(own.prior, sharpness_sd=0.01)
+    model = quietly(run._fitted, Choice(own, prior=prior), None).model
+    assert model.position_bias is None and np.allclose(model.sharpness, 1, atol=0.06)
 
 
 def test_raw_draws_satisfy_steins_identity_for_log_posterior(fit, posterior):
@@ -313,9 +355,9 @@ def test_unusable_posteriors_are_refused(groups, tmp_path):
         summary_of({name: group for name, group in groups.items() if name != "sample_stats"})
     with pytest.raises(nrmjax.InputError, match="cut or rearranged"):
         summary_of(groups | {"posterior": groups["posterior"].isel(llm=slice(None, None, -1))})
-    groups["posterior"].attrs["format_version"] = 3
+    groups["posterior"].attrs["format_version"] = 4
     file.write(xr.DataTree.from_dict(groups), path)
-    with pytest.raises(nrmjax.InputError, match=r"posterior\.nc: its format version is 3"):
+    with pytest.raises(nrmjax.InputError, match=r"posterior\.nc: its format version is 4"):
         nrmjax.posterior_summary(path)
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(nrmjax.InputError, match="truncated"):
@@ -337,7 +379,11 @@ def test_memory_bound_thins_items_and_leaves_theta(fit):
     xr.testing.assert_equal(bounded.posterior["theta"], whole.posterior["theta"])
     xr.testing.assert_equal(kept["slopes"], whole.posterior["slopes"].sel(draw=kept["draw"].values))
     tables = [quietly(nrmjax.posterior_summary(x).items) for x in (whole, bounded)]
-    np.testing.assert_array_equal(*(table["difficulty"] for table in tables))
+    np.testing.assert_array_equal(*(table[["a_A", "r_hat"]] for table in tables))
+    assert (
+        len(nrmjax.posterior_summary(bounded).get_samples()["theta"])
+        == kept["slopes"][..., 0, 0].size
+    )
     moments = [getattr(whole.posterior["slopes"], x)(("chain", "draw")) for x in ("mean", "std")]
     np.testing.assert_allclose(bounded.item_summary["slopes"][:2], moments, atol=1e-5)
     with pytest.raises(nrmjax.InputError, match="Raise memory_mb"):
@@ -427,7 +473,7 @@ def test_the_accelerators_path_resumes_a_cpus_run_in_few_round_trips(fit, tmp_pa
     np.testing.assert_allclose(*(x.mean((0, 1)) for x in raw), atol=0.03)
 
     calls = [n for n, (name, _) in enumerate(events) if name == "advance"]
-    assert [int(events[n][1][2].count) for n in calls] == [1, 50, 49, 50, 50]
+    assert [int(events[n][1][3].count) for n in calls] == [1, 50, 50, 50, 49]
     per_100 = [name for name, _ in events[calls[0] : calls[3]]]  # the first call is a short trial
     assert per_100.count("device_get") <= 4 and "device_put" not in per_100
 
@@ -459,9 +505,9 @@ def test_gate_top_k_and_wrong_only_answers():
     values = {k: x.values for k, x in draws.data_vars.items() if not k.startswith("di")}
     assert {"fallback", "gate_intercept", "gate_slope"} < set(values)
     model = nrmjax.LLMNRM.for_data(data, **values)
-    total = nrmjax.log_likelihood(model, data, probability_weight=7)
+    total = nrmjax.log_likelihood(model, data)
     assert posterior.log_likelihood["choice"][0, 5].sum() == pytest.approx(float(total), 1e-5)
-    np.testing.assert_allclose(draws["difficulty"], model.difficulty(), atol=1e-3)
+    np.testing.assert_allclose(draws["difficulty"], model.curve_summary()["difficulty"], atol=1e-3)
     theta = posterior.posterior["theta"].mean(("chain", "draw"))
     of_theta, of_accuracy = np.corrcoef([simulation.truth.theta, theta, data.accuracy])[0, 1:]
     assert of_theta > of_accuracy
@@ -493,7 +539,7 @@ def test_fits_without_this_posterior_are_refused(fit):
     design = dataclasses.replace(fit.model.design, group=np.arange(100) % 2)
     grouped = nrmjax.LLMNRM.from_parameters(design, values | {"offsets": np.zeros((14, 2))}, 0.25)
     for change, message in (
-        ({"prior": None}, "paper's recipe"),
+        ({"prior": None}, "no default posterior"),
         ({"model": types.SimpleNamespace(), "settings": {"model": "2pl"}}, "'2pl'"),
         ({"model": grouped}, "ability per benchmark"),
         ({"settings": {"anchor": {}}}, "another fit's scale"),
@@ -548,6 +594,8 @@ def test_command_writes_what_arena_reads(fit, posterior, tmp_path, capsys):
         (["--chains", "0"], "chains is 0"),
         (["--model", "2pl"], "Cannot sample '2pl'"),
         (["--gate", "open"], "a saved fit fixes"),
+        (["--recipe", "paper", "--prior", "slope_sd=1"], "samples its own prior"),
+        (["--probability-weight", "3"], "is for recipe='paper'"),
         (["--tether", "0"], "a saved fit fixes"),
         (["--memory-mb", "0.1"], "--memory-mb"),
     ],

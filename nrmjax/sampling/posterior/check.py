@@ -4,11 +4,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
-from nrmjax.model.observation import gather_cells
-from nrmjax.sampling.posterior.groups import Datasets, drawn_models, item_labels
-from nrmjax.sampling.posterior.pointwise import reading_and_weight, replicate, trials
+from nrmjax.model.observation import ObservationRule, gather_cells
+from nrmjax.sampling.posterior.groups import (
+    Datasets,
+    drawn_models,
+    item_labels,
+    joint_draws,
+    settings_of,
+)
+from nrmjax.sampling.posterior.pointwise import replicate, trials
 
 STATISTICS = ("key_share", "distractor_fit", "benchmark_spread", "closest_llm")
 _REPLICATES = 200
@@ -17,8 +24,9 @@ _MOST_PARTNERS = 500
 
 
 def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFrame:
-    rule, weight = reading_and_weight(groups)
-    _check_same(groups, data, rule.observed(data.choice))
+    settings = settings_of(groups)
+    rule, weight = ObservationRule(settings["unparsed"]), settings["probability_weight"]
+    _check_same(groups, data, *marks(data, rule.unparsed))
     items = _spread(data.n_items, max(_MOST_CELLS // data.n_llms, 100))
     width, key = int(data.n_options[items].max()), data.key[items]
     cells, seen = gather_cells(data, rule, items, width), rule.observed(data.choice[:, items])
@@ -53,9 +61,8 @@ def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFra
         )
 
     rng, n, pairs = np.random.default_rng(seed), trials(cells, weight), []
-    per_chain = -(-_REPLICATES // groups["posterior"].sizes["chain"])
-    for model in drawn_models(groups, data, per_chain, items)[1]:
-        probs = np.exp(np.asarray(model.log_probs()))
+    for model in drawn_models(joint_draws(groups, _REPLICATES), data):
+        probs = np.exp(np.asarray(model.block_log_probs(items)))[..., :width]
         pairs.append(
             [measure(y, probs) for y in (answers, replicate(rng, probs, n) / n[..., None])]
         )
@@ -73,7 +80,7 @@ def predictive_check(groups: Datasets, data: Responses, seed: int) -> pd.DataFra
     return table.dropna(ignore_index=True)
 
 
-def _check_same(groups: Datasets, data: Responses, seen: np.ndarray) -> None:
+def _check_same(groups: Datasets, data: Responses, credit: np.ndarray, seen: np.ndarray) -> None:
     facts = groups["constant_data"]
     ours = {
         "llm": data.models,
@@ -84,7 +91,7 @@ def _check_same(groups: Datasets, data: Responses, seen: np.ndarray) -> None:
     }
     right = np.nan_to_num(facts["accuracy"] * facts["n_items"])
     same = all(np.array_equal(facts[name], value) for name, value in ours.items())
-    if not (same and np.allclose(right, data.credit.sum(1, dtype=float), 0, 0.01)):
+    if not (same and np.allclose(right, credit.sum(1, dtype=float), 0, 0.01)):
         raise InputError(
             "These are not the responses that were sampled. Give the same LLMs, items and "
             "answers, in the same order."

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import json
 import os
 import warnings
 from collections.abc import Iterator
@@ -13,8 +12,15 @@ import numpy as np
 import xarray as xr
 
 from nrmjax.errors import InputError
+from nrmjax.files import migrations
 from nrmjax.files.writing import PathLike, atomic
-from nrmjax.sampling.posterior.groups import FORMAT_VERSION, ITEM_DIMS, Datasets, item_draws
+from nrmjax.sampling.posterior.groups import (
+    FORMAT_VERSION,
+    ITEM_DIMS,
+    Datasets,
+    item_draws,
+    settings_of,
+)
 
 _NEEDED = {
     "posterior": ("theta",),
@@ -27,6 +33,7 @@ _NEEDED = {
     "item_posterior": (),
     "raw_posterior": (),
 }
+_SETTINGS = {"recipe", "probability_weight", "link", "other_modes", "warmup", "max_tree_depth"}
 _FIX = "Give the result of `nrmjax.sample`, or the file that `nrmjax sample` wrote."
 
 
@@ -84,15 +91,6 @@ def read(source: Any) -> Datasets:
         ) from None
 
 
-def _from_version_1(facts: xr.Dataset) -> xr.Dataset:
-    """It knew of no disputed pair and no scored item."""
-    n_llms, n_items = facts.sizes["llm"], facts.sizes["item"]
-    return facts.assign(
-        disputed=(("llm", "rival"), np.zeros((n_llms, n_llms), bool)),
-        scored=("item", np.zeros(n_items, bool)),
-    )
-
-
 def _checked(groups: Datasets) -> Datasets:
     attrs = groups["posterior"].attrs if "posterior" in groups else {}
     version = attrs.get("format_version")
@@ -103,19 +101,18 @@ def _checked(groups: Datasets) -> Datasets:
             f"its format version is {version}, newer than this release reads "
             f"(up to {FORMAT_VERSION}). Upgrade nrmjax."
         )
-    if version == 1 and "fit_theta_se" in groups.get("constant_data", ()):
-        groups = groups | {"constant_data": _from_version_1(groups["constant_data"])}
-    lacking = [
+    try:
+        groups = migrations.posterior(groups, int(version))
+        lacking = sorted(_SETTINGS - settings_of(groups).keys())
+    except (AttributeError, KeyError, TypeError, ValueError):
+        lacking = ["its settings"]
+    lacking += [
         f"{group}/{name}"
         for group, names in _NEEDED.items()
         for name in names
         if name not in groups.get(group, ())
     ]
     lacking += [name for name in ITEM_DIMS if name not in item_draws(groups)]
-    try:
-        json.loads(attrs["settings"])["max_tree_depth"]
-    except (KeyError, TypeError, ValueError):
-        lacking.append("its settings")
     if lacking:
         raise InputError(f"this posterior lacks {', '.join(lacking)}. {_FIX}")
     theta, bank, facts = groups["posterior"]["theta"], item_draws(groups), groups["constant_data"]

@@ -6,144 +6,127 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpyro.diagnostics import split_gelman_rubin
 
 import nrmjax
+from nrmjax.data.credit import marks
 from nrmjax.data.responses import LETTERS, UNPARSED, Responses
-from nrmjax.errors import InputError
 from nrmjax.fitting.accuracy import expected_correct
+from nrmjax.fitting.cautions import before_fitting
 from nrmjax.fitting.ranks import disputed_pairs
 from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Design
-from nrmjax.model.llm_nrm import LLMNRM
-from nrmjax.sampling.adjustment import Theta, adjusted
-from nrmjax.sampling.chains import Sampler
-from nrmjax.sampling.trace import named_items
+from nrmjax.model.llm_nrm import EPSILON, LLMNRM, PARAMETERS
+from nrmjax.sampling.adjustment import Theta
+from nrmjax.sampling.models.spec import Spec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Datasets = dict[str, xr.Dataset]
+Named = dict[str, np.ndarray]
 
-LLM_DIMS = {
-    "theta": ("llm",),
-    "sharpness": ("llm",),
-    "position_bias": ("llm", "option"),
-    "fallback": ("llm", "option"),
-    "gate_intercept": (),
-    "gate_slope": (),
-}
 ITEM_DIMS = {
     "slopes": ("item", "option"),
     "intercepts": ("item", "option"),
     "difficulty": ("item",),
     "discrimination": ("item",),
 }
+_DIMS = ITEM_DIMS | {
+    "theta": ("llm",),
+    "sharpness": ("llm",),
+    "position_bias": ("llm", "option"),
+    "fallback": ("llm", "option"),
+    "position_mean": ("option",),
+}
+_UNLINKED = (
+    "The LLMs did not all answer the same items. This model takes all items to be of one kind, so "
+    "an LLM that was given easier ones can gain."
+)
 
 
 class Sampled(NamedTuple):
-    """Raw draws without names. Every array but `item_summary` has chains, then draws, first."""
+    """Raw draws by name, with chains and then draws first.
 
-    llms: dict[str, np.ndarray]
-    items: dict[str, np.ndarray]  # of every `stride`-th draw
+    Attributes:
+        values: Every draw of all but the items.
+        items: Every `stride`-th draw of the slopes and the intercepts.
+        moments: Their mean, sd and R-hat over all draws, if `items` does not tell them.
+        adjusted: For the default posterior, θ with the fit's scale and errors.
+    """
+
+    values: Named
+    items: Named
     stride: int
-    item_summary: np.ndarray
-    statistics: dict[str, np.ndarray]
+    moments: Named
+    statistics: Named
     settings: dict[str, Any]
-
-    @classmethod
-    def of(cls, sampler: Sampler) -> "Sampled":
-        trace, target, values = sampler.trace, sampler.target, sampler.trace.statistics
-        baseline, steps = target.baseline(sampler.metric).sum(), values["n_steps"].astype(int)
-        # By ArviZ's names. The constants that the device leaves out are put back.
-        statistics = values | {
-            "lp": values["lp"] - baseline,
-            "energy": values["energy"] + baseline + target.size / 2,
-            "n_steps": steps,
-            "tree_depth": np.frexp(steps)[1].astype(int),
-            "diverging": values["diverging"] > 0,
-        }
-        names = "warmup", "seed", "target_accept", "max_tree_depth"
-        settings = {name: getattr(sampler.plan, name) for name in names}
-        items = named_items(trace.items), trace.stride, trace.item_summary()
-        return cls(trace.named_llms(), *items, statistics, settings)
+    adjusted: Theta | None
 
 
-def with_posterior(fit: Fit) -> Fit:
-    """The fit, or an error that says why it has no posterior here."""
-    if not isinstance(fit.model, LLMNRM):
-        name = fit.settings.get("model", type(fit.model).__name__)
-        reason = f"is of the model {name!r}, and only the LLM-NRM family can be sampled"
-    elif fit.prior is None:
-        reason = "used the paper's recipe, which has no proper prior and so no posterior"
-    elif fit.model.offsets is not None:
-        reason = "has an ability per benchmark, and `sample` has one ability per LLM"
-    elif "anchor" in fit.settings:
-        reason = "is on another fit's scale, and `sample` centres θ on its own fleet"
-    else:
-        return fit
-    raise InputError(f"This fit {reason}. Give its responses, or a default fit of them.")
+def build_groups(spec: Spec, sampled: Sampled, fit: Fit | None) -> Datasets:
+    """`fit` is the default posterior's mode."""
+    data, values, stride = spec.data, sampled.values, sampled.stride
+    kept = {name: x[:, ::stride] for name, x in values.items()}
+    each = [model.curve_summary() for model in drawn_models(kept | sampled.items, data)]
+    shape = sampled.items["slopes"].shape[:3]
+    items = sampled.items | {k: np.array([x[k] for x in each]).reshape(shape) for k in each[0]}
+    moments = sampled.moments.copy()
+    for name in items.keys() - moments.keys():
+        x = items[name].astype(float)
+        moments[name] = np.stack([x.mean((0, 1)), x.std((0, 1)), split_gelman_rubin(x)])
 
-
-def reported_theta(fit: Fit, raw: Theta) -> Theta:
-    """The draws, with the fit's scale and covariance if it has one."""
-    if fit.theta_covariance is None:
-        return raw
-    assert fit.prior is not None
-    share = fit.prior.measured.share(fit.prior.probability_weight)
-    return adjusted(raw, fit.theta, fit.theta_covariance, share)
-
-
-def build_groups(fit: Fit, sampled: Sampled) -> Datasets:
-    assert isinstance(fit.model, LLMNRM) and fit.prior is not None
-    data, raw, items = fit.responses, sampled.llms["theta"], sampled.items
-    coords = {
-        "chain": np.arange(raw.shape[0]),
-        "draw": np.arange(raw.shape[1]),
-        "llm": data.models,
-        "rival": data.models,
-        "item": item_labels(data),
-        "option": list(LETTERS[: data.n_options.max()]),
-        "statistic": ["mean", "sd", "r_hat"],
-    }
-
-    def dataset(values: Mapping[str, Any], *leading: str, **other_coords: Any) -> xr.Dataset:
-        dims = LLM_DIMS | ITEM_DIMS
-        found = xr.Dataset({k: ((*leading, *dims.get(k, ())), v) for k, v in values.items()})
-        return found.assign_coords({dim: (coords | other_coords)[str(dim)] for dim in found.dims})
-
-    theta, moments = reported_theta(fit, raw), named_items(sampled.item_summary)
-    llms = sampled.llms | {"theta": theta}
+    reported = values if sampled.adjusted is None else values | {"theta": sampled.adjusted}
     groups = {
-        "posterior": dataset(llms | items if sampled.stride == 1 else llms, "chain", "draw"),
-        "sample_stats": dataset(sampled.statistics, "chain", "draw"),
-        "item_summary": dataset(moments, "statistic"),
+        "posterior": dataset(data, reported | items if stride == 1 else reported),
+        "sample_stats": dataset(data, sampled.statistics),
+        "item_summary": dataset(data, {name: moments[name] for name in ITEM_DIMS}, ["statistic"]),
     }
-    if fit.theta_covariance is not None:
-        groups["raw_posterior"] = dataset({"theta": raw}, "chain", "draw")
-    if sampled.stride > 1:
-        kept = coords["draw"][:: sampled.stride]
-        groups["item_posterior"] = dataset(items, "chain", "draw", draw=kept)
+    if sampled.adjusted is not None:
+        groups["raw_posterior"] = dataset(data, {"theta": values["theta"]})
+    if stride > 1:
+        draws = groups["posterior"]["draw"].to_numpy()[::stride]
+        groups["item_posterior"] = dataset(data, items).assign_coords(draw=draws)
 
-    means = {name: x.mean((0, 1), dtype=float) for name, x in sampled.llms.items()}
-    means |= {name: moments[name][0] for name in ("slopes", "intercepts")}
-    mean_model = LLMNRM.from_parameters(Design.of(data), means, fit.model.epsilon)
-    groups["constant_data"] = xr.Dataset(
-        _facts(fit, mean_model, theta.mean((0, 1), dtype=float)),
-        {dim: coords[dim] for dim in ("llm", "rival", "item")},
-    )
+    means = {name: values[name].mean((0, 1), float) for name in values.keys() & PARAMETERS}
+    means |= {name: moments[name][0] for name in sampled.items}
+    theta = reported["theta"].reshape(-1, data.n_llms)
+    coords = {"llm": data.models, "rival": data.models, "item": item_labels(data)}
+    facts = _facts(spec, fit, LLMNRM.for_data(data, **means), theta)
+    groups["constant_data"] = xr.Dataset(facts, coords)
+    seen = spec.rule.observed(data.choice)
+    ragged = (seen[seen.any(1)] != seen.any(0)).any()
     settings = {
-        "prior": fit.prior.to_json(),
-        "model": fit.settings.get("model", "llm-nrm"),
-        "epsilon": fit.model.epsilon,
-        **fit.observation_rule._asdict(),
-        **sampled.settings,
-        "notes": fit.notes,
+        "recipe": spec.recipe,
+        "prior": None if spec.plain else spec.prior.to_json(),
+        "probability_weight": spec.prior.probability_weight if data.probs is not None else None,
+        "model": fit and fit.settings.get("model"),
+        "epsilon": EPSILON,
+        "link": fit.link_summary if fit else _UNLINKED if ragged else None,
+        "notes": fit.notes if fit else before_fitting(data, spec.rule).notes,
+        "other_modes": [],
     }
     groups["posterior"].attrs = {
         "format_version": FORMAT_VERSION,
         "nrmjax_version": nrmjax.__version__,
         "inference_library": "numpyro",
-        "settings": json.dumps(settings),
+        "settings": json.dumps(settings | spec.rule._asdict() | sampled.settings),
     }
     return groups
+
+
+def dataset(data: Responses, values: Mapping[str, Any], leading: Any = ("chain", "draw")) -> Any:
+    """Arrays with their dimensions named. Those of a user's own sites are named by their size."""
+    by_size = {(data.n_llms,): ("llm",), (data.n_items,): ("item",)}
+    variables = {}
+    for name, x in values.items():
+        rest = x.shape[len(leading) :]
+        dims = _DIMS.get(name) or (len(by_size) == 2 and by_size.get(rest))
+        variables[name] = (*leading, *(dims or [f"{name}_dim_{n}" for n in range(len(rest))])), x
+    labels = {"llm": data.models, "item": item_labels(data), "statistic": ["mean", "sd", "r_hat"]}
+    labels["option"] = list(LETTERS[: data.n_options.max()])
+    found = xr.Dataset(variables)
+    return found.assign_coords(
+        {k: labels.get(str(k), np.arange(n)) for k, n in found.sizes.items()}
+    )
 
 
 def item_labels(data: Responses) -> np.ndarray:
@@ -166,47 +149,38 @@ def item_draws(groups: Datasets) -> xr.Dataset:
     return groups.get("item_posterior", groups["posterior"])
 
 
-def drawn_models(
-    groups: Datasets, data: Responses, per_chain: int, items: Any = slice(None)
-) -> tuple[np.ndarray, Iterator[LLMNRM]]:
-    """At most `per_chain` evenly spaced draws, and the model at each of them, chain by chain."""
+def joint_draws(groups: Datasets, most: int | None = None) -> xr.Dataset:
+    """Evenly spaced draws of all parameters, which go together. `most` is over all chains."""
     posterior, bank = groups["posterior"], item_draws(groups)
     draws = np.intersect1d(posterior["draw"], bank["draw"])
-    draws = draws[:: -(-len(draws) // per_chain)]
-    design, epsilon = Design.of(data)[items], settings_of(groups)["epsilon"]
-    width = int(design.n_options.max())
-    llms = {name: posterior[name].to_numpy() for name in LLM_DIMS if name in posterior}
-    llms = {name: x[..., :width] if x.ndim == 4 else x for name, x in llms.items()}
-    llms["theta"] = raw_theta(groups)
-    slopes, intercepts = bank["slopes"].to_numpy(), bank["intercepts"].to_numpy()
-    places = [group.get_index("draw").get_indexer(draws) for group in (posterior, bank)]
-
-    def models() -> Iterator[LLMNRM]:
-        for chain in range(posterior.sizes["chain"]):
-            for n, m in zip(*places, strict=True):
-                values = {name: x[chain, n] for name, x in llms.items()}
-                values["slopes"] = slopes[chain, m][items, :width]
-                values["intercepts"] = intercepts[chain, m][items, :width]
-                yield LLMNRM.from_parameters(design, values, epsilon)
-
-    return draws, models()
+    if most:
+        draws = draws[:: -(-len(draws) // max(most // posterior.sizes["chain"], 1))]
+    theta = groups.get("raw_posterior", posterior)["theta"]
+    return posterior.assign(theta=theta).sel(draw=draws).assign(bank[[*ITEM_DIMS]].sel(draw=draws))
 
 
-def _facts(fit: Fit, mean_model: LLMNRM, theta: np.ndarray) -> dict[str, tuple[Any, Any]]:
+def drawn_models(draws: Mapping[Any, Any], data: Responses) -> Iterator[LLMNRM]:
+    """The model at each draw, chain by chain."""
+    design, values = Design.of(data), {k: np.asarray(draws[k]) for k in PARAMETERS if k in draws}
+    for at in np.ndindex(values["theta"].shape[:2]):
+        yield LLMNRM.from_parameters(design, {k: x[at] for k, x in values.items()}, EPSILON)
+
+
+def _facts(spec: Spec, fit: Fit | None, mean_model: LLMNRM, theta: np.ndarray) -> dict[str, Any]:
     """What the tables show beside the draws."""
-    data, rule = fit.responses, fit.observation_rule
-    count = rule.observed(data.choice).sum(1)
-    covariance, disputed = fit.theta_covariance, fit.disputed
-    if covariance is not None:  # the posterior mean may order a pair that the fit does not
-        disputed = disputed | disputed_pairs(theta, covariance, fit.marks(), data.clusters)
-    variance = np.full(data.n_llms, np.nan) if covariance is None else np.diag(covariance)
+    data, rule = spec.data, spec.rule
+    marked, covariance = marks(data, rule.unparsed), fit and fit.theta_covariance
+    error = np.full(data.n_llms, np.nan) if covariance is None else np.sqrt(np.diag(covariance))
+    covariance = np.cov(theta.T) if covariance is None else covariance
+    disputed = disputed_pairs(theta.mean(0, float), covariance, marked, data.clusters)
+    flags = (fit or before_fitting(data, rule)).flags
     per_llm = {
-        "accuracy": fit.marks().accuracy(),
+        "accuracy": marked.accuracy(),
         "expected_accuracy": expected_correct(mean_model, data, rule).sum(1) / data.n_items,
-        "n_items": count,
+        "n_items": marked.counts.sum(1),
         "n_unparsed": (data.choice == UNPARSED).sum(1),
-        "fit_theta_se": np.sqrt(variance),
-        "flags": np.array(["; ".join(fit.flags.get(name, [])) for name in data.models]),
+        "fit_theta_se": error,
+        "flags": np.array(["; ".join(flags.get(name, [])) for name in data.models]),
     }
     per_item = {
         "item_id": data.items,
@@ -215,5 +189,6 @@ def _facts(fit: Fit, mean_model: LLMNRM, theta: np.ndarray) -> dict[str, tuple[A
         "scored": data.scored,
         "n_options": data.n_options,
     }
-    sides = {"llm": per_llm, "item": per_item, ("llm", "rival"): {"disputed": disputed}}
+    per_pair = {"disputed": disputed | fit.disputed if fit else disputed}
+    sides = {"llm": per_llm, "item": per_item, ("llm", "rival"): per_pair}
     return {name: (dim, x) for dim, side in sides.items() for name, x in side.items()}

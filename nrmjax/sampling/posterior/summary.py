@@ -8,18 +8,25 @@ from numpyro.infer import MCMC
 
 from nrmjax.data.responses import LETTERS, Responses
 from nrmjax.errors import InputError, warn
+from nrmjax.fitting.leaderboard import leaderboard
 from nrmjax.fitting.ranks import rank_intervals, ranks
 from nrmjax.fitting.result import Fit
 from nrmjax.sampling.diagnostics import bulk_ess, r_hat
 from nrmjax.sampling.posterior import file as posterior_file
 from nrmjax.sampling.posterior.check import predictive_check
-from nrmjax.sampling.posterior.groups import Datasets, item_draws, raw_theta
+from nrmjax.sampling.posterior.groups import (
+    Datasets,
+    item_draws,
+    joint_draws,
+    raw_theta,
+    settings_of,
+)
 from nrmjax.sampling.posterior.mcmc import mcmc_groups
 from nrmjax.sampling.posterior.verdict import item_r_hats, judge
-from nrmjax.sampling.trace import in_use
 
 NOT_CONVERGED = "chains did not converge"
 NOT_ADJUSTED = "interval not adjusted"
+NOT_FOR_RANKING = "plain model: rank by the default"
 _ENDS = [0.025, 0.975]
 
 
@@ -28,22 +35,36 @@ class PosteriorSummary:
 
     Attributes:
         converged: Whether the run passed every check.
-        verdict: The checks in plain words, with what to do next.
+        verdict: The checks in plain words, with what to do next, and what this θ means.
+        recipe: "default", or "paper" for the plain model.
+        probability_weight: ω, the number of choices that a probability vector counted as.
     """
 
     def __init__(self, groups: Datasets) -> None:
         self.datasets = groups
         self.converged, self.verdict, _ = judge(groups)
+        self.recipe, self.probability_weight = map(
+            settings_of(groups).get, ("recipe", "probability_weight")
+        )
 
     @property
     def draws(self) -> Any:
         """The named draws, as ArviZ's functions take them, without any pointwise terms."""
         return posterior_file.for_arviz(self.datasets)
 
+    def get_samples(self, most: int | None = None) -> dict[str, np.ndarray]:
+        """At most so many draws by name, with the chains joined, as NumPyro's `Predictive` takes.
+
+        They go together: θ is as it was drawn, and a draw whose items were not kept is left out.
+        """
+        draws = joint_draws(self.datasets, most)
+        return {str(name): x.to_numpy().reshape(-1, *x.shape[2:]) for name, x in draws.items()}
+
     def leaderboard(self) -> pd.DataFrame:
         """One row per LLM, best first, with the columns of `Fit.leaderboard` and two more.
 
-        `theta` and `theta_se` are the mean and standard deviation of the adjusted draws.
+        `theta` and `theta_se` are the mean and standard deviation of the draws, which the default
+        posterior adjusts.
         `rank_low` to `rank_high` hold the LLM's rank with 95% confidence, as the fit's do. `r_hat`
         and `ess` are those of θ: the worse of the raw draws' and the adjusted ones'.
         """
@@ -58,28 +79,22 @@ class PosteriorSummary:
         if "sharpness" in posterior:
             sharpness = posterior["sharpness"].to_numpy().mean((0, 1), dtype=float)
         general = [] if self.converged else [NOT_CONVERGED]
-        general += [] if "raw_posterior" in self.datasets else [NOT_ADJUSTED]
-        table = pd.DataFrame(
-            {
-                "model": facts["llm"].to_numpy(),
-                "rank": ranks(theta.mean(0)),
-                "rank_low": best,
-                "rank_high": worst,
-                "theta": theta.mean(0),
-                "theta_se": theta.std(0, ddof=1),
-                "theta_low": low,
-                "theta_high": high,
-                **{name: facts[name].to_numpy() for name in ("accuracy", "expected_accuracy")},
-                "sharpness": sharpness,
-                **{name: facts[name].to_numpy() for name in ("n_items", "n_unparsed")},
-                "r_hat": np.maximum(r_hat(chains), r_hat(raw)),
-                "ess": np.minimum(bulk_ess(chains), bulk_ess(raw)),
-                "flags": [
-                    "; ".join(filter(None, [*general, own])) for own in facts["flags"].values
-                ],
-            }
+        if "raw_posterior" not in self.datasets:
+            general.append(NOT_FOR_RANKING if self.recipe == "paper" else NOT_ADJUSTED)
+        return leaderboard(
+            facts["llm"].to_numpy(),
+            (ranks(theta.mean(0)), best, worst),
+            theta.mean(0),
+            theta.std(0, ddof=1),
+            theta_low=low,
+            theta_high=high,
+            **{name: facts[name].to_numpy() for name in ("accuracy", "expected_accuracy")},
+            sharpness=sharpness,
+            **{name: facts[name].to_numpy() for name in ("n_items", "n_unparsed")},
+            r_hat=np.maximum(r_hat(chains), r_hat(raw)),
+            ess=np.minimum(bulk_ess(chains), bulk_ess(raw)),
+            flags=["; ".join(filter(None, [*general, own])) for own in facts["flags"].values],
         )
-        return table.sort_values("rank", kind="stable", ignore_index=True)
 
     def beats(self) -> pd.DataFrame:
         """The probability that the row's LLM has a higher θ than the column's: `.loc[a, b]`."""
@@ -117,8 +132,7 @@ class PosteriorSummary:
         for prefix, name in (("a", "slopes"), ("c", "intercepts")):
             for k in range(draws.sizes["option"]):
                 add(f"{prefix}_{LETTERS[k]}", name, k < n_options, option=k)
-        used = in_use(n_options.to_numpy())
-        columns["r_hat"] = np.where(used, item_r_hats(self.datasets), 0).max(1)
+        columns["r_hat"] = item_r_hats(self.datasets).max((0, 2))
         if not self.converged:
             columns["flags"] = NOT_CONVERGED
         return pd.DataFrame(columns)
@@ -147,14 +161,14 @@ class PosteriorSummary:
         return self.verdict
 
 
-def posterior_summary(posterior: Any, fit: Fit | None = None) -> PosteriorSummary:
+def posterior_summary(posterior: Any, fit: Fit | Responses | None = None) -> PosteriorSummary:
     """Judge a run, and get its leaderboard, P(A beats B), item intervals and predictive check.
 
     Args:
         posterior: The result of `sample`; its NetCDF file, or the folder of `posterior.nc`; or,
             with `fit`, a NumPyro `MCMC` that has run a model which calls `numpyro_model`.
         fit: For an `MCMC`: the fit of the same responses, which gives the names, and the scale and
-            errors to which θ's draws are adjusted.
+            errors to which θ's draws are adjusted. For the plain model the responses will do.
     """
     if isinstance(posterior, MCMC) or fit is not None:
         return PosteriorSummary(mcmc_groups(posterior, fit))

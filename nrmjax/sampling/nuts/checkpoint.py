@@ -13,9 +13,9 @@ from nrmjax.compute.devices import device_float
 from nrmjax.errors import InputError
 from nrmjax.files.npz import as_json, open_npz, write_npz
 from nrmjax.files.writing import PathLike
-from nrmjax.sampling.chains import Sampler
+from nrmjax.sampling.nuts.chains import Sampler
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LEAST_SECONDS = 10.0
 _WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
 _FIX = "Delete it to start afresh, or choose another place."
@@ -24,19 +24,21 @@ _FIX = "Delete it to start afresh, or choose another place."
 class Checkpoint:
     def __init__(self, path: PathLike, sampler: Sampler) -> None:
         self.path, self._sampler, self._due = Path(path), sampler, 0.0
-        target, digest = sampler.target, hashlib.sha256()
-        for array in jax.tree.leaves(target.data):
+        spec, digest = sampler.target.spec, hashlib.sha256()
+        for array in jax.tree.leaves(spec.data):
             digest.update(str(array.shape).encode() + array.tobytes())
         self._about = {
             "release": nrmjax.__version__,
             "responses": digest.hexdigest(),
-            "unparsed": target.rule.unparsed,
-            "model": list(target.rows.switches),
+            "recipe": spec.recipe,
+            "unparsed": spec.rule.unparsed,
+            "model": list(spec.switches),
+            "theta_prior": str(jax.tree.structure(spec.theta_prior)),
             "precision": str(device_float()),
             **sampler.plan._asdict(),
         }
-        fleet = target.prior.measured
-        numbers = *dataclasses.astuple(target.prior), fleet.weight, fleet.rasch, fleet.scale
+        fleet, own = spec.prior.measured, map(np.ravel, jax.tree.leaves(spec.theta_prior))
+        numbers = *dataclasses.astuple(spec.prior), fleet.weight, fleet.rasch, fleet.scale, *own
         self._prior = np.hstack(numbers)
 
     def resume(self) -> bool:
@@ -65,8 +67,6 @@ class Checkpoint:
                     + _FIX
                 )
             self._sampler.restore(saved)
-        if not np.array_equal(prior, self._prior):
-            self._sampler.refresh()
         return True
 
     def save(self) -> None:

@@ -1,1 +1,0 @@
-"""The whitened coordinates in which NUTS moves."""

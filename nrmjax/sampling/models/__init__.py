@@ -1,0 +1,1 @@
+"""The two posteriors as NumPyro models. Read plain.py first."""
