@@ -87,7 +87,7 @@ def rank_agreement(
     tables = measurements(over_items(scores, item_resamples, seed) if item_resamples else scores)
     rated = _ratings(ratings)
     joined = pd.concat(tables)
-    usable = np.isfinite(joined.to_numpy()).all(0)
+    usable = np.asarray(np.isfinite(joined).all())
     if not usable.all():
         warn(f"These LLMs lack a finite score and are left out: {some(joined.columns[~usable])}.")
     candidates = sorted(joined.columns[usable])  # so that row order changes nothing
