@@ -69,6 +69,15 @@ def test_items_chosen_by_others_answers_claim_no_wrong_order(design):
         assert ["items chosen" in flags for flags in column(fit, "flags")] == list(~cut.easy)
 
 
+@pytest.mark.parametrize("within_benchmarks", [False, True])
+def test_a_saturated_benchmark_is_not_taken_for_items_that_others_passed(within_benchmarks):
+    rng, item, older = np.random.default_rng(0), np.arange(400), np.arange(16) < 8
+    right = rng.random((16, 400)) < np.where(item < 100, np.where(older, 1, 0.8)[:, None], 0.6)
+    data = designs.responses(right, rng, benchmark=item % 4 if within_benchmarks else item // 100)
+    flags = nrmjax.fit(data.subset(cells=older[:, None] | (item < 100))).flags.values()
+    assert sum("items chosen by other answers" in x for x in flags) == 8 * within_benchmarks
+
+
 def test_scattered_answers_rank_as_well_as_accuracy():
     rng = np.random.default_rng(0)
     bank = designs.simulated(rng, 24, 600)

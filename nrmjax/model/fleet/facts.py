@@ -123,7 +123,7 @@ def measure_fleet(
         kinship = find_relatives(sample, rule)
     marked = marks(data, rule.unparsed)
     blocks, tally = linking.Blocks.of(marked), Tally.of(data, marked)
-    selection = linking.find_selection(marked, blocks)
+    selection = linking.find_selection(marked, blocks, data.benchmark)
     rough = linking.rough_ability(marked) if linking.is_scattered(marked.counts) else None
     item_variance = float(np.nanvar(marked.accuracy(0)))
     del marked  # on a large fleet it is the largest array of the fit

@@ -138,24 +138,29 @@ class Selection(NamedTuple):
     newcomers: Bool[np.ndarray, " llms"]
 
 
-def find_selection(marked: Marks, blocks: Blocks) -> Selection:
+def find_selection(marked: Marks, blocks: Blocks, benchmark: np.ndarray) -> Selection:
     """Look for a block whose scores end in a cliff, for LLMs that score beyond it elsewhere.
 
     A benchmark that is merely hard thins out towards its easiest items. The items that a fleet
-    failed are piled against the rule that chose them.
+    failed are piled against the rule that chose them. So are those that it passed, but a saturated
+    benchmark looks the same, so that cliff must lie within benchmarks.
     """
     took, size = blocks.took, np.bincount(blocks.of_item)
     regression, suspect = np.zeros(len(took)), np.zeros(took.shape, bool)
+    benchmark = np.unique(benchmark, return_inverse=True)[1]
     for chosen, rest in itertools.permutations(np.flatnonzero(size >= _PILE), 2):
         older, newer = took[:, chosen] & took[:, rest], took[:, chosen] & ~took[:, rest]
         if not (older.any() and newer.any()):
             continue
         items = np.isin(blocks.of_item, (chosen, rest))
         part = Marks(*(x[np.ix_(older, items)] for x in marked))
-        score, inside = part.accuracy(0), blocks.of_item[items] == chosen
-        score, inside = score[~np.isnan(score)], inside[~np.isnan(score)]
+        score = part.accuracy(0)
+        items[items] = known = ~np.isnan(score)
+        score, inside, name = score[known], blocks.of_item[items] == chosen, benchmark[items]
+        split = np.isin(name, np.intersect1d(name[inside], name[~inside]))
         width = max(0.1, 0.5 / older.sum())
-        if any(_ends_in_a_cliff(side * score, inside, width) for side in (1, -1)):
+        sides = (score, inside), (-score[split], inside[split])
+        if any(_ends_in_a_cliff(*side, width) for side in sides):
             luck = np.mean(score * (1 - score)) / max(older.sum() - 1, 1e-9)
             regression[older] = min(luck / score.var(), 0.5) if older.sum() > 1 else 0.5
             suspect[newer, chosen] = True
