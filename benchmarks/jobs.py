@@ -1,5 +1,6 @@
 """The jobs that benchmarks.speed times, each in a fresh process. They answer in JSON."""
 
+import dataclasses
 import json
 import sys
 import time
@@ -8,6 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
+
+import nrmjax
+from benchmarks import common
+from nrmjax.data.responses import load_archive
+from nrmjax.files.writing import write_csv
 
 
 def seconds(function, repeats=1):
@@ -84,6 +91,45 @@ def choices(n_llms, n_items, blocks="1"):
     assert fits[0].converged and np.isfinite(fits[0].theta_covariance).all()
     recovery = np.corrcoef(fits[0].theta, simulation.truth.theta)[0, 1]
     return {"cold": times[0], "warm": times[-1], "recovery": recovery}
+
+
+def _fleet_and_steps(n_llms, n_items):
+    """A fleet, four more LLMs that are named as checkpoints, and ratings."""
+    made = nrmjax.simulate(int(n_llms) + 4, int(n_items), n_options=(3, 4, 6), seed=7)
+    fleet, steps = (made.responses.subset(llms=x) for x in (slice(-4), slice(-4, None)))
+    steps = dataclasses.replace(steps, models=np.array([f"step-{k}" for k in range(4)]))
+    return fleet, steps, pd.Series(1200 + 50 * made.truth.theta[:-4], fleet.models, name="Rating")
+
+
+def examples(folder, *size):
+    *fleets, ratings = _fleet_and_steps(*size)
+    for name, data in zip(("runs", "steps"), fleets, strict=True):
+        for llm, model in enumerate(data.models):
+            write_csv(data.subset(llms=[llm]).to_frame(), f"{folder}/{name}/{model}.csv")
+    ratings.to_csv(f"{folder}/ratings.csv", index_label="Model")
+    return {}
+
+
+def functions(*size):
+    """The public functions that no command times alone."""
+    data, steps, _ = _fleet_and_steps(*size)
+    fit, weights = nrmjax.fit(data), np.random.default_rng(0).exponential(size=data.n_items)
+    calls = {
+        "fit.items": fit.items,
+        "fit.predict": fit.predict,
+        "log_posterior": lambda: nrmjax.log_posterior(fit.model, data, fit.prior),
+        "find_mode": lambda: nrmjax.find_mode(fit.model, data, fit.prior, weights),
+        "fit(abilities=…)": lambda: nrmjax.fit(data, abilities="benchmark"),
+        "fit(model='2pl')": lambda: nrmjax.fit(data, model="2pl"),
+        "cross_validate": lambda: nrmjax.cross_validate(data, "llm-nrm"),
+        "profiles": lambda: nrmjax.profiles(fit),
+        "by_benchmark": lambda: nrmjax.by_benchmark(fit),
+        "reliability": lambda: nrmjax.reliability(fit),
+        "plot_leaderboard": lambda: nrmjax.plot_leaderboard(fit),
+        "plot_information": lambda: nrmjax.plot_information(fit),
+        "score": lambda: nrmjax.score(fit, steps),
+    }
+    return {name: [seconds(call), seconds(call)] for name, call in calls.items()}
 
 
 def groups():

@@ -54,7 +54,7 @@ def run(*command, cap=3600, cache=None, cwd=ROOT):
         seconds = time.perf_counter() - start
         output.seek(0)
         text = output.read()
-    if process.returncode and seconds < cap:
+    if process.returncode not in (0, 3, 4) and seconds < cap:  # 3 and 4 are verdicts
         sys.exit(f"{command} failed:\n{text}")
     megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) // 10**6
     return Run(seconds, megabytes, text, process.returncode == 0)
@@ -118,6 +118,46 @@ def recipe(checkout, repeats=3):
         runs = [run(sys.executable, "-c", code, DATA / f"{name}.npz", cwd=root) for root in roots]
         other, ours = np.reshape([float(x.output.split()[-1]) for x in runs], (-1, 2)).min(0)
         row(name, f"{other:.2f}", f"{ours:.2f}", f"{ours / other:.1f}")
+
+
+COMMANDS = (
+    "convert runs -o fleet.npz",
+    "fit fleet.npz -o out",
+    "report out",
+    "audit out -o audit.csv",
+    "compare out --models llm-0 llm-1",
+    "arena out ratings.csv",
+    "select out -n 100 -o test.csv",
+    "score out steps",
+    "track steps -o curve",
+    "check steps/step-2.csv --baseline steps/step-1.csv",
+    "verify steps/step-2.csv --baseline steps/step-1.csv",
+)
+SIZES = (12, 300), (60, 12_000)
+
+
+def commands():
+    """Every command that needs no LLM and draws no posterior, on tables of probabilities."""
+    found = {command: [] for command in COMMANDS}
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            job("examples", folder, *size)
+            for command, cells in found.items():
+                with tempfile.TemporaryDirectory() as cache:
+                    words = sys.executable, "-m", "nrmjax", *command.split()
+                    cold, cached = (run(*words, cache=cache, cwd=folder) for _ in range(2))
+                cells.append(f"{cold.seconds:.1f} / {cached.seconds:.1f}")
+    header("Seconds, cold / cached", *("{:,} × {:,}".format(*size) for size in SIZES))
+    for command, cells in found.items():
+        row(f"`{command.split()[0]}`", *cells)
+
+
+def functions():
+    found = [job("functions", *size) for size in SIZES]
+    header("Seconds, first call / second", *("{:,} × {:,}".format(*size) for size in SIZES))
+    for name in found[0]:
+        if name != "MB":
+            row(f"`{name}`", *("{:.2f} / {:.2f}".format(*x[name]) for x in found))
 
 
 def one_more():
@@ -198,4 +238,4 @@ if __name__ == "__main__":
             sys.exit(f"{sys.argv[2]} is no checkout of nrmjax.")
         {"against": against, "recipe": recipe}[sys.argv[1]](sys.argv[2])
     else:
-        run_parts(paper, peers, scaling, groups, one_more, metabench)
+        run_parts(paper, commands, functions, peers, scaling, groups, one_more, metabench)
