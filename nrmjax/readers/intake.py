@@ -141,8 +141,11 @@ class Intake:
         elif (path := Path(given).expanduser()).is_dir():
             self._group(self._disk.walk(path))
             folder = os.path.abspath(path)  # noqa: PTH100
-            if not any(Path(s.run.path).is_relative_to(folder) for s in reversed(self.sheets)):
-                self._account.gap("skipped", Run("", None, "", str(path), ""), "It has no answers.")
+            read = any(Path(s.run.path).is_relative_to(folder) for s in reversed(self.sheets))
+            for place in self._vacant(path) if read else [path]:
+                self._account.gap(
+                    "skipped", Run("", None, "", str(place), ""), "It has no answers."
+                )
         elif path.is_file():
             self._outright(self._disk.file(path))
         elif path.exists():
@@ -151,6 +154,13 @@ class Intake:
             self._group(file for match in matches for file in self._disk.walk(match))
         else:
             raise InputError(f"{given}: no such file or folder. Check the path.")
+
+    def _vacant(self, folder: Path) -> Iterator[Path]:
+        """Its empty folders and broken links, which may be all that is left of a run."""
+        for entry in sorted(folder.iterdir()):
+            shown = not is_hidden(entry.name, folder=True) and entry.name != "eval_cache"  # HELM's
+            if shown and next(self._disk.walk(entry), None) is None:
+                yield entry
 
     def finish(self) -> list[Sheet]:
         if unused := self._settings.unused:

@@ -222,6 +222,17 @@ def an_empty_input():
     return "new", "crashed"
 
 
+def an_empty_folder_beside_a_good_run():
+    write_run("new")
+    Path("new/crashed/org__llm").mkdir(parents=True)
+
+
+def a_table_with_only_its_header():
+    write_run("logs")
+    assert main(["convert", "logs", "--tasks", "all", "-o", "new/good.npz"]) == 0
+    Path("new/crashed.csv").write_text("model,item,key,choice\n")
+
+
 def both(before, after, **how):
     def make():
         write_run("new")
@@ -262,6 +273,10 @@ ACCIDENTS = {
     **{f.__name__: (f, 3) for f in (in_a_dot_folder, one_name_in_two_inputs, three_seeds)},
     **{f.__name__: (f, 5) for f in (one_name_in_one_input, cut_short_over_an_older_run)},
     **{f.__name__: (f, 5) for f in (results_without_samples, an_empty_input, half_a_baseline)},
+    **{
+        f.__name__: (f, 5)
+        for f in (an_empty_folder_beside_a_good_run, a_table_with_only_its_header)
+    },
     "four_epochs": (four_epochs, 3),
     "five_items": (lambda: write_run("new", bank=BANK[:5]), 5),
     "nothing_against_nothing": (both(share(0), share(0)), 5),

@@ -28,8 +28,10 @@ _ALIKE = {"letter": ("text", "reply"), "number": ("bit",), "fraction": ("bit",),
 
 def _tidied(table: Table) -> Table:
     """The table without a spreadsheet's totals, and with names for MMLU's numbered columns."""
-    if _RESULT_COLUMNS & table.cells.keys() or not len(table.lines):
-        raise Skip("a table of results, not of responses" if len(table.lines) else "it has no rows")
+    if _RESULT_COLUMNS & table.cells.keys():
+        raise Skip("a table of results, not of responses")
+    if not len(table.lines):  # a run that crashed after its header
+        raise Skip("it has no rows", loud=True)
     numbered = dict(zip("012345", ("question", *"ABCD", "key"), strict=True))
     if [cells.kind_of_all(map(cells.kind, table.sample(t))) for t in "05"] == ["text", "letter"]:
         table.cells = {numbered.get(title, title): own for title, own in table.cells.items()}
