@@ -100,27 +100,6 @@ def _remove_stale(path: Path) -> None:
 
 
 def print_leaderboard(board: "pd.DataFrame") -> None:
-    ranges = ("rank_low", "rank_high")
-    rows = board.astype(dict.fromkeys(ranges, float)).to_dict("records")
+    from nrmjax.fitting.display import TEXT, shown_columns
 
-    def rank_range(row: dict) -> str:
-        low, high = (console.number(row[name], ".0f") for name in ranges)
-        return low if low == high else f"{low}-{high}"
-
-    columns = {
-        "rank": [str(row["rank"]) for row in rows],
-        "range": [rank_range(row) for row in rows],
-        "model": [row["model"] for row in rows],
-        "theta": [f"{row['theta']:+.2f}" for row in rows],
-        "95% interval": [console.interval(r["theta_low"], r["theta_high"], "+.2f") for r in rows],
-        "accuracy": [console.number(row["accuracy"], ".1%") for row in rows],
-        "items": [f"{row['n_items']:,}" for row in rows],
-    }
-    if (
-        "expected_accuracy" in board
-        and (board["expected_accuracy"] - board["accuracy"]).abs().max() > 0.005
-    ):
-        columns["on all items"] = [f"~{row['expected_accuracy']:.0%}" for row in rows]
-    if any(row.get("flags") for row in rows):
-        columns["flags"] = [row["flags"] for row in rows]
-    console.table(columns, left=("model", "flags"))
+    console.table(shown_columns(board), left=TEXT)

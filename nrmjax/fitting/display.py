@@ -1,14 +1,37 @@
-"""How a fit shows in a notebook."""
+"""How a leaderboard is shown, in a terminal and as HTML."""
 
 import html
-import math
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 _MAX_ROWS = 30
-_HEADER = ("rank", "range", "model", "θ", "95% interval", "accuracy", "items", "flags")
+TEXT = ("model", "flags")  # the columns that are aligned to the left
+
+
+def shown_columns(board: pd.DataFrame) -> dict[str, list[str]]:
+    """The main columns as text, with a dash for what is not known."""
+
+    def cells(template: str, *names: str) -> list[str]:
+        rows = board[[*names]].itertuples(index=False)
+        return ["-" if pd.isna(row[0]) else template.format(*row) for row in rows]
+
+    spans = cells("{:.0f}-{:.0f}", "rank_low", "rank_high")
+    columns = {
+        "rank": cells("{}", "rank"),
+        "range": [re.sub(r"^(\d+)-\1$", r"\1", span) for span in spans],
+        "model": cells("{}", "model"),
+        "theta": cells("{:+.2f}", "theta"),
+        "95% interval": cells("[{:+.2f}, {:+.2f}]", "theta_low", "theta_high"),
+        "accuracy": cells("{:.1%}", "accuracy"),
+        "items": cells("{:,}", "n_items"),
+    }
+    if "expected_accuracy" in board and any(abs(board.expected_accuracy - board.accuracy) > 0.005):
+        columns["on all items"] = cells("~{:.0%}", "expected_accuracy")
+    if "flags" in board and any(board["flags"]):
+        columns["flags"] = cells("{}", "flags")
+    return columns
 
 
 def fit_html(headline: str, board: pd.DataFrame, notes: Sequence[str]) -> str:
@@ -23,33 +46,17 @@ def fit_html(headline: str, board: pd.DataFrame, notes: Sequence[str]) -> str:
 
 
 def leaderboard_html(board: pd.DataFrame) -> str:
-    records = board.astype({"rank_low": float, "rank_high": float}).to_dict("records")
-    rows = "".join(_row("td", _cells(row)) for row in records)
-    return f"<table><thead>{_row('th', _HEADER)}</thead><tbody>{rows}</tbody></table>"
+    columns = shown_columns(board)
+
+    def row(tag: str, cells: Iterable[str]) -> str:
+        pairs = zip(cells, ("left" if x in TEXT else "right" for x in columns), strict=True)
+        inner = (f'<{tag} style="text-align:{side}">{_text(x)}</{tag}>' for x, side in pairs)
+        return f"<tr>{''.join(inner)}</tr>"
+
+    rows = "".join(row("td", cells) for cells in zip(*columns.values(), strict=True))
+    return f"<table><thead>{row('th', columns)}</thead><tbody>{rows}</tbody></table>"
 
 
 def _text(value: object) -> str:
     """Notebooks typeset what lies between dollar signs, unless those are in different elements."""
     return html.escape(str(value)).replace("$", "<span>$</span>")
-
-
-def _cells(row: dict[Any, Any]) -> list[object]:
-    known = not math.isnan(row["theta_low"])
-    low, high = row["rank_low"], row["rank_high"]
-    return [
-        row["rank"],
-        "" if math.isnan(low) else f"{low:.0f}" if low == high else f"{low:.0f}–{high:.0f}",
-        row["model"],
-        f"{row['theta']:+.2f}",
-        f"[{row['theta_low']:+.2f}, {row['theta_high']:+.2f}]" if known else "",
-        "" if math.isnan(row["accuracy"]) else f"{row['accuracy']:.1%}",
-        f"{row['n_items']:,}",
-        row["flags"],
-    ]
-
-
-def _row(tag: str, cells: Any) -> str:
-    sides = ("left" if name in ("model", "flags") else "right" for name in _HEADER)
-    pairs = zip(cells, sides, strict=True)
-    inner = "".join(f'<{tag} style="text-align:{side}">{_text(c)}</{tag}>' for c, side in pairs)
-    return f"<tr>{inner}</tr>"
