@@ -7,7 +7,6 @@ from typing import Any
 
 import jiter
 
-from nrmjax.files import limits
 from nrmjax.files.sources import Source
 
 _PADDING = b" \t\r\n\x1a\xef\xbb\xbf"  # files joined end to end keep their marks and DOS's Ctrl-Z
@@ -34,10 +33,7 @@ def _parse(source: Source, text: bytes, line: int) -> Any:
     except ValueError as error:
         cause, _, place = str(error).rpartition(" at line ")
         source.place = line + int(place.split()[0]) - 1
-        if cause.startswith("recursion"):
-            problem = f"nested past the limit of {limits.MAX_NESTING} levels. Is this a log?"
-        else:
-            problem = f"cut short or invalid ({cause}). Remove that record, or run it again."
+        problem = f"cut short or invalid ({cause}). Remove that record, or run it again."
         raise source.error(f"the JSON is {problem}") from None
 
 

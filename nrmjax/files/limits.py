@@ -2,7 +2,6 @@
 
 MAX_FILE_BYTES = 4_000_000_000  # of text, unpacked
 MAX_CELL_BYTES = 64_000_000
-MAX_NESTING = 200  # of JSON, as jiter allows
 MAX_CONTAINERS = 3  # zip and gzip files inside one another
 MAX_UNPACKED_BYTES = 64_000_000_000
 MAX_RATIO = 500  # unpacked size over packed size, beyond the allowance

@@ -108,8 +108,6 @@ def number(text: str) -> float | None:
         return np.nan
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     text = text.replace(",", ".").replace("−", "-").removeprefix("'")
-    if text.startswith("(") and text.endswith(")"):  # how accounts write a negative
-        text = f"-{text[1:-1]}"
     try:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:

@@ -12,7 +12,6 @@ from nrmjax.data.responses import UNPARSED, Responses
 from nrmjax.errors import some, warn
 from nrmjax.readers.record import Run
 
-LOW_MASS = 0.5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -114,8 +113,7 @@ class Account:
             first, *rest = _summary(data, self.files) + self._remarks()
             lines = [first, *(f"  {line}" for line in rest)]
             text = "\n".join(_CONTROL.sub(lambda m: repr(m[0])[1:-1], line) for line in lines)
-            encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-            print(text.encode(encoding, "replace").decode(encoding), file=sys.stderr, flush=True)
+            print(text, file=sys.stderr, flush=True)
         for (text, name), examples in self._faults.items():
             self.warn(text, f"{len(examples):,} in {name} (such as {examples[0]})")
         for line in _lines(self._warnings):
@@ -127,15 +125,6 @@ def _lines(remarks: dict[str, list[str]]) -> list[str]:
         f"{text}: {listing(list(dict.fromkeys(cases)), 8)}" if cases else text
         for text, cases in remarks.items()
     ]
-
-
-def mean_mass(data: Responses) -> dict[str, float]:
-    """Each LLM's mean probability on the option letters, where known, lowest first."""
-    if data.letter_mass is None:
-        return {}
-    known = (row[~np.isnan(row)] for row in data.letter_mass)
-    means = {str(data.models[j]): float(row.mean()) for j, row in enumerate(known) if row.size}
-    return dict(sorted(means.items(), key=lambda pair: pair[1]))
 
 
 def _summary(data: Responses, files: Counter[str]) -> list[str]:
@@ -158,11 +147,6 @@ def _summary(data: Responses, files: Counter[str]) -> list[str]:
         share = unparsed / np.maximum(asked, 1)
         worst = [j for j in np.argsort(-share, kind="stable") if unparsed[j]]
         lines.append("Unparsed: " + listing([f"{data.models[j]} {share[j]:.1%}" for j in worst], 8))
-    if mass := mean_mass(data):
-        lowest = listing([f"{model} {value:.3g}" for model, value in mass.items()], 3)
-        lines.append(f"Mean probability on the option letters, lowest first: {lowest}")
     if scored := int(data.scored.sum()):
         lines.append(f"Scored, without options: {count(scored, 'item')}")
-    if loose := int((~data.positional & ~data.scored).sum()):
-        lines.append(f"No position terms for {count(loose, 'item')}")
     return lines

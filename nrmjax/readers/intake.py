@@ -80,10 +80,6 @@ def _is_prose(source: Source) -> bool:
 
 
 def _sheets(source: Source, kind: Format | str, context: Context) -> list[Sheet]:
-    if context.records and kind != "json":
-        context.account.warn("--records applies only to tables in JSON, and not to", source.name)
-    if context.choices_from is not None and kind not in _TABLES:
-        context.account.warn("--choices-from applies only to tables, and not to", source.name)
     with _located(source):
         if isinstance(kind, Format):
             sheets = list(kind.read(source, context))
@@ -143,9 +139,8 @@ class Intake:
             folder = os.path.abspath(path)  # noqa: PTH100
             read = any(Path(s.run.path).is_relative_to(folder) for s in reversed(self.sheets))
             for place in self._vacant(path) if read else [path]:
-                self._account.gap(
-                    "skipped", Run("", None, "", str(place), ""), "It has no answers."
-                )
+                run = Run("", None, "", str(place), "")
+                self._account.gap("skipped", run, "It has no answers.")
         elif path.is_file():
             self._outright(self._disk.file(path))
         elif path.exists():

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -95,7 +95,10 @@ def read(
         records=records,
         path_pattern=path_pattern,
     )
-    given = list(_flatten(sources))
+    given = []
+    for each in sources:
+        several = isinstance(each, list | tuple | Iterator) and not hasattr(each, "read")
+        given += each if several else [each]
     if not given:
         raise InputError("There is nothing to read. Give a file, a folder or a DataFrame.")
     plain = len(given) == 1 and not (rename or per_input or path_pattern or records)
@@ -120,14 +123,6 @@ def read(
         data = dataclasses.replace(data, item_info=info)
     context.account.deliver(data, quiet=quiet)
     return data
-
-
-def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
-    for source in sources:
-        if isinstance(source, list | tuple | Iterator) and not hasattr(source, "read"):
-            yield from _flatten(source)
-        else:
-            yield source
 
 
 def _whole(source: Any, context: Context) -> Responses | None:

@@ -44,10 +44,6 @@ class Sheet:
     scores: Float[np.ndarray, " rows"] | None = None
 
 
-def is_sentinel(scores: Float[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
-    return (scores <= SENTINEL) & np.isfinite(scores)
-
-
 def from_scores(
     scores: Float[np.ndarray, "rows options"],
     choice: Int8[np.ndarray, " rows"],
@@ -56,7 +52,7 @@ def from_scores(
     with_mass: bool,
 ) -> Answers:
     """Normalise log scores, padded with -inf. A row with nothing measured keeps its `choice`."""
-    unreported = is_sentinel(scores)
+    unreported = (scores <= SENTINEL) & np.isfinite(scores)
     scores = np.where(unreported, -np.inf, scores)
     top, best = scores.max(1), scores.argmax(1)
     known = np.isfinite(top)

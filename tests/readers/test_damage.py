@@ -125,8 +125,8 @@ DEEP = "[" * 200_000 + "]" * 200_000
         ("", "line 1: the file is empty"),
         ("<html><body>Not found</body></html>", "line 1: not a log"),
         ('{"name": "x"}', "line 1: not a log"),
-        (DEEP, "line 1: .*nested past the limit"),
-        (lines(ROWS) + DEEP, "line 5: .*nested past the limit"),
+        (DEEP, "line 1: .*recursion limit"),
+        (lines(ROWS) + DEEP, "line 5: .*recursion limit"),
         (FILES["gzip"][:-30], "truncated or damaged"),
         (FILES["eval"][:-30], "truncated or damaged"),
         (FILES["Parquet"][:-30], "truncated or damaged"),
@@ -150,7 +150,7 @@ def test_size_limits(tmp_path, monkeypatch):
 
 
 def test_nesting_within_the_limit_is_read(tmp_path):
-    nested = "[" * (limits.MAX_NESTING - 2) + "]" * (limits.MAX_NESTING - 2)
+    nested = "[" * 198 + "]" * 198
     text = lines(ROWS).replace('"acc"', f'"extra": {nested}, "acc"')
     assert read(put(tmp_path / "a.jsonl", text)).n_items == 4
 

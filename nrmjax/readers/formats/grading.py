@@ -16,7 +16,7 @@ from nrmjax.readers import verdicts
 from nrmjax.readers.context import Context
 from nrmjax.readers.formats import metrics
 from nrmjax.readers.record import RIGHT, Item, Metric, Record, Run, Scoring, as_scored
-from nrmjax.readers.sheet import Answers, Sheet, from_scores, is_sentinel
+from nrmjax.readers.sheet import Answers, Sheet, from_scores
 from nrmjax.replies import completions, labels
 from nrmjax.replies.answers import by_text, choice_of_text, is_unfinished
 
@@ -200,8 +200,6 @@ def _vectors(
         padded[broken] = np.nan
         text = "Every option has log-likelihood 0, so the back end failed; these are unparsed"
         context.account.warn(text, f"{broken.sum():,} in {run.source}")
-    if is_sentinel(padded).any():
-        context.account.note("Options outside the top k, or at a sentinel, are unreported")
     with_mass = run.tool != "MMLU" and run.protocol.get("scoring") != Scoring.TEXT
     answers = from_scores(padded, choice, bound, with_mass=with_mass)
     answers.choice[answers.choice == MISSING] = UNPARSED

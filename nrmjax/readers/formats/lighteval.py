@@ -22,7 +22,6 @@ _COLUMNS = (
     *("metric", "metrics", "acc", "acc_norm", "example", "instruction", "choices", "gold"),
     *("gold_index", "predictions", "cont_tokens", "specifics"),
 )
-_LOOK_AHEAD = 500
 
 
 class _Row(NamedTuple):
@@ -148,17 +147,17 @@ def _agreement(rows: list[_Row], unit: str | None, metric: str) -> int:
     return sum((s.index(max(s)) == row.key) == row.metrics.get(metric) for row, s in tops)
 
 
-def _reading(ahead: list[_Row], lettered: bool, reading: str) -> tuple[str | None, str | None]:
+def _reading(rows: list[_Row], lettered: bool, reading: str) -> tuple[str | None, str | None]:
     """The unit of length, if any, and the log's metric that the result should reproduce."""
-    names = [name for name, value in ahead[0].metrics.items() if value in (0, 1)]
+    names = [name for name, value in rows[0].metrics.items() if value in (0, 1)]
     normed = next((name for name in names if "norm" in name and "pmi" not in name), None)
     plain = next((name for name in names if "norm" not in name and "acc" in name), None)
-    if lettered or not ahead[0].scores:
+    if lettered or not rows[0].scores:
         return None, plain or normed
     units, headline = ["unspaced", "characters", "tokens"], normed or plain
     # Recent versions call the metric "acc" whether or not it normalises.
     candidates = units if normed else [None, *units]
-    best = max(candidates, key=lambda unit: _agreement(ahead, unit, headline or ""))
+    best = max(candidates, key=lambda unit: _agreement(rows, unit, headline or ""))
     if reading == "raw":
         return None, plain if normed or best is None else None
     if reading == "normalized" and best is None:
@@ -187,11 +186,10 @@ def read_details(source: Source, context: Context) -> Iterator[Sheet]:
     if likelihoods and len(likelihoods) < len(rows):
         context.account.note("Log-likelihoods are read, not the generated answers", source.name)
     rows = likelihoods or rows
-    ahead = rows[:_LOOK_AHEAD]
-    lettered = all(labels.are_labels(row.choices) for row in ahead)
+    lettered = all(labels.are_labels(row.choices) for row in rows)
     keyed = "truthfulqa:mc" not in task
-    keyed = keyed and 2 * sum(0 <= r.key < size(r) > 1 for r in ahead) > len(ahead)
-    unit, metric = _reading(ahead, lettered, context.reading) if keyed else (None, None)
+    keyed = keyed and 2 * sum(0 <= r.key < size(r) > 1 for r in rows) > len(rows)
+    unit, metric = _reading(rows, lettered, context.reading) if keyed else (None, None)
     style = Scoring.LETTERS if lettered else Scoring.TEXT
     run.protocol["scoring"] = style if likelihoods else Scoring.GENERATED
     run.protocol["reading"] = None if not likelihoods else "normalized" if unit else "raw"

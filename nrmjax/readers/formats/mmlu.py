@@ -31,10 +31,8 @@ def read_results(source: Source, context: Context) -> Iterator[Sheet]:
 
     def records(model: str) -> Iterator[Record]:
         for number, (source.place, cells) in enumerate(rows.under(header, iter(lines))):
-            row, (question, *options, key) = (
-                dict(zip(header, cells, strict=True)),
-                cells[start:][:6],
-            )
+            row = dict(zip(header, cells, strict=True))
+            question, *options, key = cells[start:][:6]
             text = (question, tuple(options), task, number)
             item = Item(task, str(number), key_of(key, ()), len(options), True, *text)
             verdict = {"correct": _VERDICTS.get(row[f"{model}_correct"].lower())}

@@ -23,13 +23,11 @@ def is_prediction(row: Any) -> bool:
     return row.keys() >= _FIELDS and not any(map(_OWN.fullmatch, row))
 
 
-def _record(source: Source, row: dict[str, Any], context: Context) -> Record:
+def _record(row: dict[str, Any]) -> Record:
     options = tuple(map(str, row["options"]))
     while options[-1:] == ("N/A",):  # padding, which the scripts do not show
         options = options[:-1]
     key, name = labels.letter(str(row["answer"])), row["question_id"]
-    if row.get("answer_index", key) != key:
-        context.account.warn("answer and answer_index disagree; answer counts", source.name)
     question = str(row["question"]) if row.get("question") else None
     text = (question, options, _BENCHMARK, name, None, row.get("category"))
     item = Item(_BENCHMARK, str(name), NO_KEY if key is None else key, len(options), True, *text)
@@ -40,7 +38,7 @@ def _record(source: Source, row: dict[str, Any], context: Context) -> Record:
 
 def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
     rows = (row for row in jsonio.records(source) if isinstance(row, dict))  # among stray strings
-    records = [_record(source, row, context) for row in rows]
+    records = [_record(row) for row in rows]
     stem, folder = re.sub(r"\.jsonl?$", "", source.path.name), source.path.parent
     # The scripts write one file per category, in a folder of the LLM's own.
     by_category = stem.removesuffix("_result") == records[0].item.category
@@ -49,10 +47,8 @@ def read_predictions(source: Source, context: Context) -> Iterator[Sheet]:
     named = _FILE_NAME.fullmatch(stem)
     model = named[1] if named else folder.name if by_category else stem
     run = Run(model, _BENCHMARK, "MMLU-Pro", source.name, str(source.path), not named)
-    run.protocol = {
-        "shots": int(named[2]) if named and named[2] else None,
-        "scoring": Scoring.GENERATED,
-    }
+    shots = int(named[2]) if named and named[2] else None
+    run.protocol = {"shots": shots, "scoring": Scoring.GENERATED}
     run.sampled = False
     return grade(run, records, context)
 

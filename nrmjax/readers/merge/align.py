@@ -62,7 +62,7 @@ def _contents(versions: list[Item]) -> list[Any]:
     return contents
 
 
-def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Sequence[Sheet]) -> int:
+def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Sequence[Sheet]) -> None:
     """Text that one run shows under two ids does not identify an item: its id must agree too."""
 
     def under_two_ids(numbers: Iterable[int]) -> set[Any]:
@@ -71,13 +71,12 @@ def _keep_repeats_apart(versions: list[Item], contents: list[Any], sheets: Seque
         return {content for content, name in pairs if first.setdefault(content, name) != name}
 
     if len(set(contents)) == len(contents) or not (suspects := under_two_ids(range(len(versions)))):
-        return 0
+        return
     suspect = np.array([content in suspects for content in contents])
     runs = {sheet.item.tobytes(): sheet.item[suspect[sheet.item]] for sheet in sheets}
     repeated = set().union(*(under_two_ids(numbers.tolist()) for numbers in runs.values()))
     for v in (v for v in np.flatnonzero(suspect) if contents[v] in repeated):
         contents[v] = (contents[v], *versions[v][:2])
-    return len(repeated)
 
 
 def _fit(item: Item, home: Item) -> list[int] | None:
@@ -192,7 +191,7 @@ def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Al
     for v in np.flatnonzero(scored).tolist():  # so that it can join an item that has options
         versions[v] = versions[v]._replace(key=NO_KEY, n_options=0)
     contents = _contents(versions)
-    repeats = _keep_repeats_apart(versions, contents, sheets)
+    _keep_repeats_apart(versions, contents, sheets)
     # Versions that say more go first, so that those that say less have something to join.
     tier = [
         4 * (content is None) + 2 * (item.key == NO_KEY) + bool(item.question and not item.options)
@@ -214,8 +213,6 @@ def align(versions: list[Item], sheets: Sequence[Sheet], account: Account) -> Al
         text = f"The options of {count(len(shuffled), 'item')} were shuffled between runs"
         cases = [_label(aligner.homes[c]) for c in shuffled]
         account.warn(f"{text}; they are matched by text, with no position terms", *cases)
-    if repeats:
-        account.note(f"{count(repeats, 'question')} stood under two ids in one run; both are kept")
     del aligner.by_content, aligner.by_name, contents
     used = np.flatnonzero(column >= 0)
     appearance = np.argsort(np.unique(column[used], return_index=True)[1])

@@ -12,7 +12,7 @@ from jaxtyping import Int
 from nrmjax.data.limits import MAX_OPTIONS, check_size
 from nrmjax.data.long_table import TEXT_FIELDS
 from nrmjax.data.responses import Responses
-from nrmjax.readers.account import LOW_MASS, Account, mean_mass
+from nrmjax.readers.account import Account
 from nrmjax.readers.context import Context
 from nrmjax.readers.merge import protocol, symptoms
 from nrmjax.readers.merge.align import Alignment, align
@@ -131,9 +131,6 @@ def assemble(
     )
     if data.probs is None:
         data = dataclasses.replace(data, unreported=None, bound=None)
-    if leaky := [f"{llm} {mass:.3g}" for llm, mass in mean_mass(data).items() if mass < LOW_MASS]:
-        text = "The option letters hold under half of the probability, so the prompt may not suit"
-        account.warn(f"{text} these LLMs", *leaky)
     report_lookalikes(data, account)
     symptoms.report(data, [sheet.run for sheet in sheets], account)
     tables = any(sheet.run.tool == "table" for sheet in sheets)

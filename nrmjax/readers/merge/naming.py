@@ -73,7 +73,7 @@ def _clash(sheets: Sequence[Sheet], column: np.ndarray) -> bool:
     return False
 
 
-def _split_unnamed(sheets: list[Sheet], column: np.ndarray, account: Account) -> None:
+def _split_unnamed(sheets: list[Sheet], column: np.ndarray) -> None:
     """Nothing shows that two unnamed runs of one test are one LLM, so they are taken for two."""
     if not _clash(sheets, column):
         return
@@ -88,8 +88,6 @@ def _split_unnamed(sheets: list[Sheet], column: np.ndarray, account: Account) ->
             run.model = form.format(**parts).strip()
         if not any(_clash(group, column) for group in by_model(sheets).values()):
             break
-    text = "Runs that name no LLM answer the same items, so are kept apart (see --rename)"
-    account.warn(text, *by_model(sheets))
 
 
 def _neighbours(run: Run, read: Iterable[Run]) -> set[str]:
@@ -115,7 +113,7 @@ def name_llms(
 
     automatic = [sheet for sheet in sheets if not renamed(sheet.run)]
     for group in by_model([sheet for sheet in automatic if sheet.run.guessed]).values():
-        _split_unnamed(group, column, account)
+        _split_unnamed(group, column)
     for model, group in by_model(automatic).items():
         _split_by_settings(model, group, account)
     known += by_model(automatic)

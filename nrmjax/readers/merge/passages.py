@@ -26,8 +26,6 @@ def clusters(items: Sequence[Item]) -> list[str | None]:
     """Each item's cluster: the one that it was given, or its last passage that others have too."""
     found = [item.cluster for item in items]
     times = Counter(hash((items[i].benchmark, text)) for i, text in _candidates(items))
-    if not any(found) and len(times) == times.total():
-        return found
     sizes = Counter(item.benchmark for item in items)
     for i, text in _candidates(items):
         size, named = sizes[items[i].benchmark], items[i].cluster

@@ -15,6 +15,7 @@ from nrmjax.readers.record import Run
 
 _MANY_UNPARSED = 0.2  # of an LLM's answers on one benchmark, if they are also at least
 _SEVERAL = 3
+_LOW_MASS = 0.5
 _FALSE_ALARMS = 0.01  # the most often that a fleet which guesses is called worse than chance
 _COINCIDENCE = 1e-4  # small, since the estimate ignores that LLMs find the same items hard
 
@@ -36,6 +37,7 @@ def report(data: Responses, runs: Sequence[Run], account: Account) -> None:
                 f"{'replies ending ' + some(said) if said else 'items ' + some(items)})",
             )
     _below_chance(data, account, singly=len({run.path for run in runs}) > 1)
+    _leaky(data, account)
     _identical(data, account)
     _apart(data, account)
 
@@ -72,6 +74,13 @@ def _below_chance(data: Responses, account: Account, *, singly: bool) -> None:
             )
 
 
+def _leaky(data: Responses, account: Account) -> None:
+    for j, row in enumerate(() if data.letter_mass is None else data.letter_mass):
+        if len(known := row[~np.isnan(row)]) and known.mean() < _LOW_MASS:
+            text = "The option letters hold under half of the probability, so the prompt may not"
+            account.warn(f"{text} suit these LLMs", f"{data.models[j]} {known.mean():.3g}")
+
+
 def _identical(data: Responses, account: Account) -> None:
     alike, step = defaultdict(list), max(1, data.n_items // 1000)
     for j, choice in enumerate(data.choice):
@@ -92,15 +101,9 @@ def _identical(data: Responses, account: Account) -> None:
 
 def _apart(data: Responses, account: Account) -> None:
     asked = data.choice != MISSING
-    left, groups = asked.any(1), []
-    while left.any():
-        reached = np.arange(data.n_llms) == left.argmax()
-        while not np.array_equal(reached, wider := (asked & asked[reached].any(0)).any(1)):
-            reached = wider
-        left &= ~reached
-        i = asked[reached].any(0).argmax()
-        members = listing(data.models[reached].tolist(), 3)
-        groups.append(f"{members} (with {data.benchmark[i]} › {data.items[i]})")
-    if len(groups) > 1:
+    reached = np.arange(data.n_llms) == asked.sum(1).argmax()
+    while not np.array_equal(reached, wider := (asked & asked[reached].any(0)).any(1)):
+        reached = wider
+    if (rest := asked.any(1) & ~reached).any():
         text = "These groups of LLMs share no item. If they should, check benchmarks' names and ids"
-        account.warn(text, *groups)
+        account.warn(text, f"{some(data.models[reached], 3)}; and {some(data.models[rest], 3)}")

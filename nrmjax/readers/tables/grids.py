@@ -21,7 +21,7 @@ from nrmjax.readers.record import UNKNOWN, Skip
 from nrmjax.readers.tables.names import known_names
 from nrmjax.readers.tables.table import Table, texts
 
-_CHUNK_CELLS = 500_000
+_CHUNK_CELLS = 30_000
 _DEPTH = 4
 _OBJECT = re.compile(r"\{['\"]")
 
@@ -85,7 +85,7 @@ def _from_rows(source: Source, name: str, lines: Iterator[rows.Row], known: rows
             raise source.error(f"this row has {len(row)} cells, but the header has {width}. {fix}.")
         numbers.append(number)
         cells += row
-        if len(cells) > _CHUNK_CELLS:
+        if len(cells) > _CHUNK_CELLS + 50 * width:
             flush()
     flush()
     columns = zip(map(unguard, header), map(pa.chunked_array, chunks), strict=True)

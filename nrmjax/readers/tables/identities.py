@@ -116,8 +116,8 @@ def identities(survey: Survey, pooled: bool) -> list[Reading]:
         if not who and roles["benchmark"] == ("subject",) and table.count(item) < n_rows:
             found.append(reading.plus(Reading(1, {"model": ("subject",), "benchmark": ()})))
     # An id of each row's own is no item's, where other columns make a grid of LLMs by items.
-    grids = (r for r in found if r.sure and r.titles("model") and r.cost < _FAULT)
-    if not about.get("model") and any(grids):
+    grids = [(r.sure, title) for r in found if r.cost < _FAULT for title in r.titles("model")]
+    if not about.get("model") and any(sure or survey.kind(t) == "text" for sure, t in grids):
         own = (_FAULT * (table.count(r.titles("item")) == n_rows) for r in found)
         found = [r._replace(cost=r.cost + fault) for r, fault in zip(found, own, strict=True)]
     found.sort(key=lambda reading: reading.cost)

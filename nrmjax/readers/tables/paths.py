@@ -97,7 +97,8 @@ def infer_names(sheets: Sequence[Sheet], context: Context) -> None:
         grid = len({*zip(llms, names, strict=True)}) == len(llms) > len({*llms})
         if one_test_each and grid and all((*llms, *names)):
             if unnamed and len({*llms}) > 1 and len({*names}) == len({*tests}) < len(tests):
-                return _apply(sheets, llms, names, items, context)
+                _apply(sheets, llms, names, items, context)
+                return
             ways[pattern and f"`--path-pattern {shlex.quote(pattern + paths[0].suffix)}`"] = llms
     flags = " or ".join(filter(None, ways)) or "--path-pattern"
     first = [items[sheet.item[0]] for sheet in sheets]
@@ -111,10 +112,6 @@ def infer_names(sheets: Sequence[Sheet], context: Context) -> None:
     if unnamed and len({*tests}) == len(tests):
         text = "Files that answer different items are read as different LLMs. If they are one LLM's"
         context.account.warn(f"{text} benchmarks, give {flags}")
-    if len({*models}) == 1 and len({path.stem for path in paths}) == len(paths):
-        for sheet, path in zip(unnamed, paths, strict=False):  # named after one column
-            sheet.run.model = path.stem
-    return None
 
 
 def _apply(sheets: Sequence[Sheet], llms: list, names: list, items: list, context: Context) -> None:

@@ -81,8 +81,8 @@ def turned(table: Table, context: Context) -> Table | None:
     columns = {llm: values.take(codes[kept, j]) for j, llm in enumerate(llms)}
     keyed = any(len(name) < 40 and names.rank("key", name) < names.HINT for name in llms)
     cost = (0 if sides else names.HINT + _is_serial(llms)) - 3 * keyed - _is_serial(items)
-    named = side and (keyed or names.rank("item", side) > names.USUAL)  # and not by items' ids
-    if not (named or _is_serial(items) or context.keys or context.layout):
+    of_items = names.rank("item", side) in (names.FIRM, names.USUAL, names.HINT) and not keyed
+    if not ((side and not of_items) or _is_serial(items) or context.keys or context.layout):
         return None
     return dataclasses.replace(
         table,

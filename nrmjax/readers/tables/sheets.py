@@ -48,10 +48,7 @@ def _reasons(
 def _run(fields: Fields, rows: np.ndarray, context: Context) -> Run:
     table, columns = fields.table, fields.columns
     own = {role: columns[role].at(rows[0]) for role in _OF_LLMS if role in columns}
-    title = "" if "choice" in context.columns else (*fields.roles.get("choice", ()), "")[0]
-    # A lone column of answers may bear the name of its LLM.
-    label = title if title and names.rank("choice", title) == names.BARE else table.label
-    if not (model := own.get("model", label)):
+    if not (model := own.get("model", table.label)):
         raise fields.misfit(rows[0], "the LLM has no name. Fill it in on every row.")
     if own.get("revision", "").lower() not in (*BLANKS, "main"):
         model += f"@{own['revision']}"

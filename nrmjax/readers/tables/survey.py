@@ -82,10 +82,10 @@ class Survey:
             cost += self.variety(title) < 2 < len(self.table.lines) - 1
             sure = rank(role, title) < BARE
             if sure and self.kind(title) == "bit" and role in ("key", "correct"):
-                if rank("key", title) == rank("correct", title):  # a `label` may be either
+                if rank("key", title) == rank("correct", title) < HINT:  # a `label` may be either
                     chosen = map(self.kind, self.named("choice", BARE))
                     sure = role == "key" and not {"bit", "letter"}.isdisjoint(chosen)
-                elif role == "key" and rank("key", title) > rank("correct", title):
+                elif role == "key" and rank("key", title) >= rank("correct", title):
                     continue
             if cost <= _MOST:
                 cost -= (names.simple(title) == role) / 2

@@ -163,8 +163,11 @@ class Table:
 
     def count(self, titles: Sequence[str]) -> int:
         """The number of distinct rows in these columns."""
-        varying = [own.codes for own in map(self.column, titles) if len(own.values) > 1]
-        return len(combine(varying)[1]) if varying else 1
+        codes = np.zeros(len(self.lines), np.int64)
+        for own in map(self.column, titles):
+            small = (codes.max() + 1) * len(own.values) < 4 * len(codes)  # no hashing is needed
+            codes = codes * len(own.values) + own.codes if small else combine([codes, own.codes])[0]
+        return int(np.count_nonzero(np.bincount(codes)))
 
     def sample(self, title: str) -> list[str]:
         """A column's cells in a few runs of rows spread over the table, by which to judge it."""

@@ -124,6 +124,7 @@ def _weigh(trial: Trial) -> Trial:
         # An LLM's answers agree with the keys as the verdicts say, or more often than by chance.
         chance = np.bincount(key[both], minlength=26) @ np.bincount(choice[both], minlength=26) / n
         lucky = right - chance < 2.5 * np.sqrt(chance * max(1 - chance / n, 0.1))
+        lucky |= "layout" in trial.table.flags  # an unnamed row of keys may be one more LLM
         sure = sure or not lucky or (agreed > 7 and 0 < right < n)
     # Benchmarks do not have the same ids with the same keys or questions; LLMs do share items.
     facts = {(item.id, item.key, item.question) for item in items if item.key >= 0 or item.question}

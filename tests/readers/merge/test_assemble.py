@@ -121,7 +121,7 @@ def test_checkpoints_stay_distinct(tmp_path):
 def test_unnamed_runs_of_one_test_stay_distinct(tmp_path):
     for name in ("small", "large"):
         put(tmp_path / "out" / f"quiz-{name}.jsonl", logs.lines(generated_rows(BANK, "BADC")))
-    data = read(tmp_path, expect="name no LLM")
+    data = read(tmp_path)
     assert (data.n_llms, data.n_items) == (2, 4)
 
 

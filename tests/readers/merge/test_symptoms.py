@@ -61,7 +61,7 @@ def test_identical_llms_unless_they_could_well_be():
 
 def test_groups_that_share_no_item():
     tables = [table(a=erring(3), b=erring(4)), table("Test", c=erring(5))]
-    read(tables, expect="a, b (with quiz › 0), c (with Test › 0)")
+    read(tables, expect="'a', 'b'; and 'c'")
     read(tables, table("Test", a=erring(6)))
 
 

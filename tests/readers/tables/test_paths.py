@@ -97,6 +97,5 @@ def test_settings_for_some_inputs(tmp_path):
     assert_fleet(data)
     with pytest.raises(InputError, match="no input is at 'c'"):
         read(saved(tmp_path, FRAME), per_input={"c": {"count_from": 0}})
-    assert "applies only to tables in JSON" in command(tmp_path / "t.csv", "--records", "x")[1][0]
     with pytest.raises(InputError, match="'repeats' cannot differ"):
         read(one, per_input={one: {"repeats": "pool"}})

@@ -267,7 +267,7 @@ def test_numbers_that_are_the_options_text(tmp_path):
 def test_marks_beside_letters_are_not_llms(tmp_path):
     rows = ("A,A,1", "C,B,0", "B,B,1") * 4
     text = "id,gold,a,a_correct\n" + "".join(f"{n},{row}\n" for n, row in enumerate(rows))
-    assert table(tmp_path, text).models.tolist() == ["a"]
+    assert table(tmp_path, text).choice.tolist() == [[0, 1, 1] * 4]
     text = ",x,y,z\ncorrect,A,C,B\na,A,B,B\nhits,1,0,1\n"
     assert table(tmp_path, text).choice.tolist() == [[0, 1, 1]]
 

@@ -1,6 +1,5 @@
 """What an lm-eval task means by its `target`: "2" may be an index, a label from 1, or text."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +21,6 @@ class KeyEvidence(NamedTuple):
     stated: Any
 
 
-@functools.lru_cache(256)
 def _number(target: str) -> int:
     text = target.strip("[]() ")  # a list of one key is a key
     return int(text) if text.isdecimal() and len(text) < 4 else NO_KEY

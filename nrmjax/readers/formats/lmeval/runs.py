@@ -130,10 +130,8 @@ def declare(run: Run, results: dict[str, Any], name: str) -> None:
     task = str(run.benchmark)
     listed = {str(m.get("metric")): m for m in task_config(results, task).get("metric_list") or ()}
     stated = (results.get("results") or {}).get(task) or {}
-    directions, ending = (
-        (results.get("higher_is_better") or {}).get(task) or {},
-        f",{name or 'none'}",
-    )
+    directions = (results.get("higher_is_better") or {}).get(task) or {}
+    ending = f",{name or 'none'}"
     for metric in (*listed, *(key.removesuffix(ending) for key in stated if key.endswith(ending))):
         own = listed.get(metric, {})
         mean = own.get("aggregation", "mean") in ("mean", "nanmean")

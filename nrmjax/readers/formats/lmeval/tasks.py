@@ -35,7 +35,8 @@ def metrics_of(row: Fields) -> Fields:
 def _requests(row: Fields) -> list[tuple[Any, ...]]:
     """The contexts of a record's requests, and then their continuations or settings."""
     if type(given := row["arguments"]) is dict:  # gen_args_2 goes before gen_args_10
-        given = map(dict.values, map(given.__getitem__, sorted(given, key=len)))
+        own = given.values() if len(given) <= 10 else [given[k] for k in sorted(given, key=len)]
+        given = map(dict.values, own)
     return list(zip(*given, strict=False))
 
 
