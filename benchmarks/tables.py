@@ -1,6 +1,6 @@
-"""Time and memory of reading tables, beside those of another checkout.
+"""Time and memory of reading tables, and with `--against` those of another checkout.
 
-    python -m benchmarks.tables --against CHECKOUT [--llms 40] [--items 10000] [--repeats 3]
+    python -m benchmarks.tables [--llms 40] [--items 10000] [--repeats 3] [--against CHECKOUT]
 
 The tables are synthetic. Seconds are process CPU time, the least of the repeats, in a fresh process
 and with imports included.
@@ -63,19 +63,20 @@ def write(folder, files):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", required=True, type=Path)
+    parser.add_argument("--against", type=Path)
     for name, default in (("llms", 40), ("items", 10_000), ("repeats", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
-    checkouts = [str(args.against.resolve()), str(Path(nrmjax.__file__).parents[1])]
-    codes = [READ.format(checkout=checkout) for checkout in checkouts]
-    print(f"{'':24} {'other s':>8} {'this s':>8} {'ratio':>6} {'other MB':>9} {'this MB':>8}")
+    checkouts = [Path(nrmjax.__file__).parents[1], *filter(None, [args.against])]
+    codes = [READ.format(checkout=str(checkout.resolve())) for checkout in checkouts]
+    print(f"{'':24}       s      MB" + "  other s  other MB  this / other" * bool(args.against))
     for layout, files in layouts(args.llms, args.items):
         with tempfile.TemporaryDirectory() as name:
             write(Path(name, "in"), files)
             runs = [[measure(code, name) for code in codes] for _ in range(args.repeats + 1)]
-        (then, _, was), (now, _, peak) = (min(side) for side in zip(*runs[1:], strict=True))
-        print(f"{layout:24} {then:8.2f} {now:8.2f} {now / then:6.2f} {was:9.0f} {peak:8.0f}")
+        (now, _, peak), *others = (min(side) for side in zip(*runs[1:], strict=True))
+        more = (f"{then:8.2f} {was:9.0f} {now / then:13.2f}" for then, _, was in others)
+        print(f"{layout:24} {now:7.2f} {peak:7.0f}", *more, flush=True)
 
 
 if __name__ == "__main__":
