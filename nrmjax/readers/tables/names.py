@@ -13,6 +13,7 @@ ROW_NUMBER, RECORD_KEY, STATED = "#", "(key)", "(stated accuracy)"
 _DONE = "parsed|extracted|filtered|cleaned|processed"
 _WHAT = "pred|prediction|answer|choice|option|letter|label|index|idx|response"
 _REPLY = re.compile(r"((model|llm|raw)_)?(response|output|completion|generation|reply)|raw(_\w+)?")
+_SHUFFLED = re.compile(r"^(shuffled|permuted)_|_(shuffled|permuted)$")  # rivals the plain name
 _NAMES = {  # for each role, its firm names, its usual ones, and words that hint at it
     "model": (
         "(model|llm)(_name|_id)?|models|examinee|respondent|subject_id",
@@ -92,7 +93,7 @@ def simple(name: str) -> str:
 @functools.lru_cache(1 << 16)
 def _named(title: str) -> dict[str, float]:
     """The roles of which this is a name. A field within another counts for a little less."""
-    name, leaf = simple(title), simple(title.rpartition(".")[2])
+    name, leaf = (_SHUFFLED.sub("", simple(x)) for x in (title, title.rpartition(".")[2]))
     found: dict[str, float] = {"choice": LOOSE} if _REPLY.fullmatch(leaf) else {}
     found |= {"item": LOOSE} if title == RECORD_KEY or name == "unnamed_0" else {}
     for role, patterns in _NAMES.items() if not found else ():

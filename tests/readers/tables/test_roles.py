@@ -255,3 +255,9 @@ def test_keys_that_were_shuffled_for_each_llm_leave_the_verdicts(tmp_path):
     frame.loc[frame["model"] == "elm", ["gold", "pred"]] += 1
     frame[["gold", "pred"]] = letters(frame[["gold", "pred"]].to_numpy() % 4)
     assert as_advised(saved(tmp_path, frame)).correct.tolist() == RIGHT.tolist()
+
+
+@pytest.mark.parametrize("names", [("answer", "shuffled_answer"), ("gold", "gold_shuffled")])
+def test_a_key_beside_its_shuffled_form_is_not_guessed(names, tmp_path):
+    table = long(**{names[0]: LETTERS[(KEY + 1) % 4], names[1]: GOLD}, pred=letters)
+    assert_fleet(as_advised(saved(tmp_path, table), way=1))

@@ -99,9 +99,8 @@ class Task:
 
     def rows(self, *, ahead: bool = False) -> Iterator[Fields]:
         """Those that are read `ahead` will come again."""
-        source = self.source
         self.placed, own = itertools.tee(self.placed) if ahead else ((), self.placed)
-        for source.place, row in own:
+        for self.source.place, row in own:
             yield row
 
     def rule(self, weigh: Callable[[Fields], KeyEvidence]) -> str | None:
