@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from nrmjax.data.credit import Marks
 from nrmjax.data.paired import Z95, paired_differences, shared_sums
+from nrmjax.fitting.errors.clusters import FEW_CLUSTERS
 
 PerLLM = Float[np.ndarray, " llms"]
 Pairs = Float[np.ndarray, "llms llms"]
@@ -24,16 +25,24 @@ def ranks(theta: PerLLM) -> Int[np.ndarray, " llms"]:
 
 
 def rank_intervals(
-    theta: PerLLM, covariance: Pairs, disputed: Bool[np.ndarray, "llms llms"] | bool = False
+    theta: PerLLM,
+    covariance: Pairs,
+    disputed: Bool[np.ndarray, "llms llms"] | bool = False,
+    units: float = np.inf,
 ) -> tuple[Int[np.ndarray, " llms"], Int[np.ndarray, " llms"]]:
     """For each LLM, ranks that hold its true one with 95% confidence.
 
     These are the marginal sets of Mogstad, Romano, Shaikh and Wilhelm (2024): an LLM's differences
     from all its rivals are tested at once. No rank is narrowed unless some difference stands out
-    among all the fleet's pairs, and no `disputed` pair is ordered.
+    among all the fleet's pairs, and no `disputed` pair is ordered. A covariance from a number of
+    independent `units` is itself uncertain, which tells more in the far tail that many pairs reach.
     """
     z = _z_scores(theta, covariance)
-    for_each, for_all = _critical_values(theta, covariance)
+    freedom = max(units, FEW_CLUSTERS) - 1
+    for_each, for_all = (
+        stdtrit(freedom, ndtr(x)) * Z95 / stdtrit(freedom, 0.975)
+        for x in _critical_values(theta, covariance)
+    )
     settled = (
         (np.abs(z) > for_each[:, None].astype(z.dtype))
         & (z.max() > for_all)

@@ -20,6 +20,7 @@ from nrmjax.files.npz import Arrays, as_json, open_npz, write_npz
 from nrmjax.files.writing import PathLike
 from nrmjax.fitting.accuracy import expected_correct
 from nrmjax.fitting.display import fit_html
+from nrmjax.fitting.errors.clusters import effective_clusters
 from nrmjax.fitting.leaderboard import leaderboard
 from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks
 from nrmjax.fitting.stored import restore_model, store_model
@@ -233,7 +234,8 @@ class Fit:
     @functools.cached_property
     def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
         assert self.theta_covariance is not None
-        return rank_intervals(self.theta, self.theta_covariance, self.disputed)
+        units = effective_clusters(self.responses)
+        return rank_intervals(self.theta, self.theta_covariance, self.disputed, units)
 
     @functools.cached_property
     def standings(self) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import nrmjax
 from nrmjax.data.credit import marks
+from nrmjax.fitting.errors.clusters import widening
 from nrmjax.fitting.ranks import disputed_pairs, rank_intervals, ranks, ranks_among
 
 
@@ -56,3 +57,16 @@ def test_a_new_llms_range_holds_its_rank_in_the_fleet():
         rank, low, high = ranks_among(theta, theta - 0.392, theta + 0.392, fleet, variance)
         held.append(low[0] <= 1 + (truth > own).sum() <= high[0] and low[0] <= rank[0] <= high[0])
     assert np.mean(held) > 0.93
+
+
+@pytest.mark.slow
+def test_equal_llms_are_seldom_told_apart_when_the_covariance_comes_from_few_units():
+    rng, units = np.random.default_rng(0), 15
+
+    def told_apart():
+        luck = rng.normal(size=(units, 8))
+        covariance = widening(units) * np.cov(luck.T, ddof=0) / units
+        low, high = rank_intervals(luck.mean(0), covariance, units=units)
+        return (high - low < 7).any()
+
+    assert 0.02 < np.mean([told_apart() for _ in range(1000)]) < 0.07
