@@ -1,6 +1,6 @@
 """Scores at any level, and what they promise: python -m benchmarks.short_tests.levels [--cache DIR]
 
-Each of the four LLM sets is a bank in two of its folds, and the rest of the fleet is new.
+Each fifth of each of the four LLM sets is new in turn, and the rest is its bank's fleet.
 """
 
 import argparse
@@ -19,9 +19,9 @@ from benchmarks.short_tests.trials import Trials
 
 RULES = ("ranking", "accuracy", "paper", "sample", "adaptive")
 LENGTHS = (20, 50, 200)
-KINDS = ("guesser", "always A", "half guesses")
+KINDS = {"guesser": 30, "always A": 1, "half guesses": 30, "unchanged": None}  # LLMs in a fold
 PRECISIONS = {"sample": (0.05, 0.03), "accuracy": (0.04, 0.03), "ranking": (0.4, 0.3)}
-LLMS, ADAPTIVE = 40, 6  # of each kind, in a fold
+ADAPTIVE = 4  # of each kind, in a fold, take an adaptive test
 
 
 def weakened(new, kind, rng, count):
@@ -45,40 +45,26 @@ def wilson(share, n):
 
 
 def careless(trials, rng):
-    for kind in KINDS:
-        new = weakened(trials.new, kind, rng, LLMS if kind != "always A" else 1)
+    for kind, count in KINDS.items():
+        new = weakened(trials.new, kind, rng, count) if count else trials.new
         few = new.subset(llms=slice(ADAPTIVE))
         order = trials.adaptive_orders(few, max(LENGTHS))
         for rule, n in itertools.product(RULES, LENGTHS):
-            whole, seed = (
-                few if rule == "adaptive" else new,
-                {"seed": n} if rule == "sample" else {},
-            )
             if rule == "adaptive":
-                test = few.subset(items=(order < n).any(0), cells=order < n)
+                truth, test = few.accuracy, few.subset(items=(order < n).any(0), cells=order < n)
             else:
-                test = new.subset(
-                    items=trials.places(nrmjax.select(trials.bank, n, rule=rule, **seed))
-                )
+                seed = int(rng.integers(2**31)) if rule == "sample" else None
+                items = trials.places(nrmjax.select(trials.bank, n, rule=rule, seed=seed))
+                truth, test = new.accuracy, new.subset(items=items)
             rows = nrmjax.score(trials.bank, test).set_index("model").loc[test.models]
-            low, high, truth = (
-                rows["expected_accuracy_low"],
-                rows["expected_accuracy_high"],
-                whole.accuracy,
-            )
-            yield pd.DataFrame(
-                {
-                    "kind": kind,
-                    "rule": rule,
-                    "n": n,
-                    "error": (rows["expected_accuracy"] - truth).abs(),
-                }
-                | {"covers": (low <= truth + 1e-6) & (truth - 1e-6 <= high)}
-                | {
-                    "width": (high - low) / wilson(truth, n),
-                    "told": rows["flags"].str.contains("chance"),
-                }
-            )
+            found, low, high = (rows[f"expected_accuracy{x}"] for x in ("", "_low", "_high"))
+            figures = {
+                "error": (found - truth).abs(),
+                "covers": (low <= truth + 1e-6) & (truth - 1e-6 <= high),
+                "width": (high - low) / wilson(truth, n),
+                "told": rows["flags"].str.contains("chance"),
+            }
+            yield pd.DataFrame(figures).dropna().assign(kind=kind, rule=rule, n=n)
 
 
 def promised(trials):
@@ -126,11 +112,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.sets:
             fleet, rng = Fleet(name, args.cache or scratch), np.random.default_rng(0)
-            for k, fold in enumerate(fleet.inside(0)):
+            for fold in fleet.inside(0):
                 trials = Trials(fleet, fold)
                 found["promised"] += [x.assign(set=name) for x in promised(trials)]
-                if k < 2:
-                    found["careless"] += [x.assign(set=name) for x in careless(trials, rng)]
+                found["careless"] += [x.assign(set=name) for x in careless(trials, rng)]
             found["copies"].append(pd.DataFrame(copies(fleet, scratch)).assign(set=name))
     weak, promises, same = (pd.concat(x) for x in found.values())
 
@@ -149,7 +134,12 @@ def main():
             ),
         )
     cells = weak.groupby(["set", "kind", "rule", "n"])[["covers", "width"]].mean()
-    print(f"\nOf {len(cells)} cells, the lowest coverages are\n{cells['covers'].nsmallest(6)}")
+    real = cells.xs("unchanged", level="kind")["covers"].nsmallest(3)
+    print(f"\nThe lowest coverages of unchanged LLMs are\n{real}")
+    cells = cells.drop("unchanged", level="kind")
+    print(
+        f"\nOf the other {len(cells)} cells, the lowest coverages are\n{cells['covers'].nsmallest(6)}"
+    )
     print(f"and the widest intervals\n{cells['width'].nlargest(4)}")
     table("Flagged as at chance", weak, ["kind"], lambda x: f"{x['told'].mean():.0%}")
     table(

@@ -141,12 +141,14 @@ def _yielding(bank: Bank, index: Test) -> YieldingItems:
 
 
 def _lifted(count: Count, lift: PerLLM) -> Count:
-    """With the level moved. A posterior mean follows as far as its variance is the likelihood's."""
+    """With the level moved. A posterior mean follows as far as its variance is the likelihood's.
+
+    The interval stays, since the options of an LLM that guesses in part would mislead it.
+    """
     slope = expit(count.level) * expit(-count.level)
     follows = np.minimum(count.expected_se / (slope * count.level_se + 1e-12), 1) ** 2
     gain = follows * (expit(count.level + lift) - expit(count.level))
-    moved = (np.clip(x + gain, 0, 1) for x in (count.expected, count.expected_ends))
-    return count._replace(expected=next(moved), expected_ends=next(moved))
+    return count._replace(expected=np.clip(count.expected + gain, *count.expected_ends))
 
 
 def _only_letter(data: Responses) -> Int[np.ndarray, " llms"]:
