@@ -26,14 +26,15 @@ SHORT_TETHER = 3.0  # how many times a short test's count outweighs what its opt
 _SHARE = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.99, 0.1, 0.2, 0.35, 0.5, 0.7])[:, None]
 _GUESSES = np.arange(len(_SHARE))[:, None] < 9
 _ODDS = np.r_[1, [0.006] * 7, 0.05]  # of the kinds that guess. The others only widen the interval.
-# Deviance that is forgiven. The share of guesses is least sure where it is near a half.
-_FORGIVEN = 6 * (np.exp(-(((_SHARE - 0.45) / 0.22) ** 2)) * _GUESSES).T
+# Deviance that is forgiven. The share of guesses is least sure where it is near a half. And a
+# pure guesser has neither a share nor a level to fit, so its test has a second degree of freedom.
+_FORGIVEN = (6 * np.exp(-(((_SHARE - 0.45) / 0.22) ** 2)) * _GUESSES + 2.15 * (_SHARE > 0.95)).T
 _SLIPS = 0.12  # of a coin's variance: no answer is as sure as a curve near 0 or 1 says
 _OVERRATED = 0.14  # of how much harder or easier than the bank the curves make a test
 _FINE = np.linspace(LEVELS[0], LEVELS[-1], 4 * len(LEVELS) - 3)
 _TO_FINE = np.array([np.interp(_FINE, LEVELS, row) for row in np.eye(len(LEVELS))])
 _ANY_LEVEL = softmax(0.5 * np.log(expit(_FINE) * expit(-_FINE)) - _FINE**2 / 32)  # near Jeffreys's
-_STRANGERS = 0.3  # the share of new LLMs that may be at any level; the rest are like the fleet's
+_NEWCOMERS = (0.4, 0.4, 0.2)  # the shares that are like the fleet's LLMs, ahead, and anywhere
 _SIDES = np.array([[-1], [1]])
 
 
@@ -179,10 +180,11 @@ class Counter:
         )
 
     def _prior(self) -> np.ndarray:
-        """Student's t about the fleet, whose tails give way to answers that lie beyond it."""
+        """Student's t about the fleet, mixed with broad priors that give way to any answers."""
         mean, variance = self.moments
         like_fleet = (1 + (_FINE - mean) ** 2 / (3 * variance + 0.01)) ** -2
-        return (1 - _STRANGERS) * like_fleet / like_fleet.sum() + _STRANGERS * _ANY_LEVEL
+        ahead = _ANY_LEVEL * expit((_FINE - mean - np.sqrt(variance)) / 0.2)
+        return np.dot(_NEWCOMERS, [x / x.sum() for x in (like_fleet, ahead, _ANY_LEVEL)])
 
     def _weights(self, seen: np.ndarray) -> PerCell:
         """Steep items count for somewhat more, the less so the more of the bank was answered."""
