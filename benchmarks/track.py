@@ -124,7 +124,7 @@ def scores():
     """`compare` on two rows of `score`. Each family of mlx-quant is new to a bank of the others."""
     rng, (_, data, pairs) = np.random.default_rng(2), next(sources(None))
     family, rows = np.array([name.split("__")[0] for name in data.models]), []
-    for own in np.unique(family):
+    for own in np.unique(family[np.ravel(pairs)]):
         bank = nrmjax.Bank.from_fit(nrmjax.fit(data.subset(llms=family != own)))
         ours = np.array([pair for pair in pairs if family[pair[0]] == own])
         gap = np.diff(data.accuracy[ours])[:, 0]

@@ -137,9 +137,7 @@ def main():
     real = cells.xs("unchanged", level="kind")["covers"].nsmallest(3)
     print(f"\nThe lowest coverages of unchanged LLMs are\n{real}")
     cells = cells.drop("unchanged", level="kind")
-    print(
-        f"\nOf the other {len(cells)} cells, the lowest coverages are\n{cells['covers'].nsmallest(6)}"
-    )
+    print(f"\nOf the other {len(cells)} cells, the lowest are\n{cells['covers'].nsmallest(6)}")
     print(f"and the widest intervals\n{cells['width'].nlargest(4)}")
     table("Flagged as at chance", weak, ["kind"], lambda x: f"{x['told'].mean():.0%}")
     table(
