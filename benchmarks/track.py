@@ -1,4 +1,4 @@
-"""`track` on short tests of 200 items: python -m benchmarks.track [neighbours] [runs] [scores]
+"""`track` on 200 items: python -m benchmarks.track [neighbours] [runs] [twins] [scores]
 
 The truth is accuracy on all the items. Paired accuracy is `compare`'s verdict on the same 200, and
 beside it the paired t test's, which is a little bolder.
@@ -15,7 +15,7 @@ import nrmjax
 from benchmarks.common import header, load, row, run_parts
 from nrmjax.data.paired import Z95, paired_differences
 
-ITEMS, TRIALS = 200, 600
+ITEMS, TRIALS, TWINS = 200, 600, 50
 SAMPLES, PAIRS = 20, 4  # for each family, and for each sample
 
 
@@ -120,6 +120,23 @@ def runs():
         row(name, *map(format, np.mean(figures, 0), (".1%", ".0%", ".1f", ".0%")))
 
 
+def twins():
+    """Real LLMs of one family whose accuracies are within half a point of the family's best."""
+    rng, (_, data, _) = np.random.default_rng(3), next(sources(None))
+    family, figures = np.array([name.split("__")[0] for name in data.models]), []
+    for own in np.unique(family):
+        accuracy = np.where(family == own, data.accuracy, 0)
+        llms = np.flatnonzero(accuracy > accuracy.max() - 0.005)
+        for _ in range(TWINS * (len(llms) > 2)):
+            llms, items = rng.permutation(llms), rng.choice(data.n_items, ITEMS, False)
+            x = nrmjax.track(as_series(data, llms, items, rng))
+            figures.append(
+                [len(llms), x["could_be_best"][accuracy[llms].argmax()], any(x["fell_back"])]
+            )
+    header("Runs", "Checkpoints", "Best among those that could be", "Runs with a fall")
+    row(str(len(figures)), *map(format, np.mean(figures, 0), (".1f", ".0%", ".0%")))
+
+
 def scores():
     """`compare` on two rows of `score`. Each family of mlx-quant is new to a bank of the others."""
     rng, (_, data, pairs) = np.random.default_rng(2), next(sources(None))
@@ -150,4 +167,4 @@ def scores():
 
 
 if __name__ == "__main__":
-    run_parts(neighbours, runs, scores)
+    run_parts(neighbours, runs, twins, scores)

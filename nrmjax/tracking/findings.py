@@ -68,7 +68,7 @@ def _falls(rows: list[dict]) -> list[str]:
     return [
         f"{name} is below an earlier checkpoint's score at {listed(models)}."
         for name, models in fallen.items()
-    ] or ["No checkpoint is shown to be worse than an earlier one on any benchmark."]
+    ] or ["No checkpoint is shown to be worse than an earlier one on any one benchmark."]
 
 
 def positions(table: pd.DataFrame) -> list[float]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -177,14 +178,24 @@ class _Series:
         found = self._unread(j) + (self.pair(j - 1, j).obstacles if j else [])
         return " ".join(map(str, found)).replace("baseline", "previous checkpoint")
 
-    def is_worse(self, j: int, rival: int, items: Any, tail: float) -> bool:
-        """Whether checkpoint j is shown to be below the rival on these items."""
+    def is_beaten(self, j: int, rival: int, tail: float) -> bool:
+        """Whether the interval of checkpoint j's gap to the rival lies below 0."""
         pair = self.pair(min(j, rival), max(j, rival))
-        items, scores = items[pair.both[items]], pair.scores[:: 1 if rival < j else -1]
-        gaps = scores[1, items] - scores[0, items]
-        if not (pair.alike and items.size) or gaps.sum() > -np.sqrt(gaps @ gaps):
-            return False  # nowhere near, which is much quicker to see
-        return self.estimate(scores, items, tail).high < 0
+        scores = pair.scores[:: 1 if rival < j else -1]
+        return pair.alike and self.estimate(scores, pair.both, tail).high < 0
+
+    def fell(self, before: int, after: int, items: np.ndarray, tail: float) -> bool:
+        """Between equal checkpoints, each cluster's gap is as likely to have either sign.
+
+        On right and wrong this is McNemar's test. An interval would have to allow for whole answers
+        that might flip unseen, and could show no fall on a small benchmark.
+        """
+        pair = self.pair(before, after)
+        items = items[pair.both[items]]
+        if not pair.alike or self.credit[after, items].sum() >= self.credit[before, items].sum():
+            return False
+        gaps = np.bincount(self.clusters[items], np.diff(pair.scores[:, items], axis=0)[0])
+        return gaps.sum() < NormalDist().inv_cdf(tail) * np.sqrt(gaps @ gaps)
 
     @functools.cached_property
     def standing(self) -> np.ndarray:
@@ -215,7 +226,7 @@ class _Series:
         leaders = np.lexsort(np.array([self.leads(everything), sound]))[::-1][:_LEADERS].tolist()
         best, tail = leaders[0], 0.05 / (count - 1)
         beaten = [
-            any(self.is_worse(j, k, everything, tail) for k in leaders if k != j and sound[k])
+            any(self.is_beaten(j, k, tail) for k in leaders if k != j and sound[k])
             for j in range(count)
         ]
         gaps = [
@@ -253,7 +264,7 @@ class _Series:
             leads = self.leads(part.items)
             for j in range(1, count):
                 rivals = {int(leads[:j].argmax()): tail / j} | {j - 1: tail}
-                if any(self.is_worse(j, k, part.items, x) for k, x in rivals.items()):
+                if any(self.fell(k, j, part.items, x) for k, x in rivals.items()):
                     found[j].append(part.name if part.kind != "overall" else self._only_name)
         return ["; ".join(names) for names in found]
 

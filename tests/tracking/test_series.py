@@ -45,6 +45,11 @@ def test_a_run_that_rises_levels_off_and_forgets():
     )
 
 
+def test_a_fall_is_shown_on_a_small_benchmark_and_seldom_by_luck():
+    found = [nrmjax.track(run([1.5] * 5, seed, forgets=[4]))["fell_back"] for seed in range(10)]
+    assert sum(x[4] == "q" for x in found) >= 8 and sum(any(x[:4]) for x in found) <= 1
+
+
 def test_probabilities_show_more_gains_and_temperature_shows_none():
     shown, decided = [], []
     for seed in range(12):
