@@ -70,6 +70,7 @@ def test_only_the_whole_of_this_banks_sample_will_do(choice_fit):
     assert "sample incomplete" in nrmjax.score(fit, part, items=chosen)["flags"][0]
 
 
+@pytest.mark.slow
 def test_a_bank_of_partial_scores_from_table_to_table(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     p = expit(np.r_[rng.normal(size=12), 3][:, None] + 1.5 * rng.normal(size=200))

@@ -246,6 +246,7 @@ def test_bad_arguments(choice_fit):
             call()
 
 
+@pytest.mark.slow
 def test_theta_does_not_run_away_from_a_small_narrow_fleet(shared):
     data = nrmjax.read(shared / "data/mmlu-pro.npz", quiet=True).subset(items=slice(None, None, 6))
     order = np.argsort(data.accuracy)
