@@ -156,20 +156,17 @@ def equal():
 
 
 def habits():
-    """What a middling LLM gains, in sd: from refusing, and from repeats beyond their mean."""
-    header("Set", "Refusals", "Refusals, if omitted", "Eight epochs")
+    """What a middling LLM gains, in sd, beyond its accuracy: by refusing, and by its epochs."""
+    header("Set", "Refusals", "Refusals, if omitted", "One epoch", "Eight epochs")
     for name in SETS:
         found, rng = [], np.random.default_rng(SEED)
         for _ in range(FLEETS // len(SETS)):
             data = real(name, rng, None).data.as_choices()
             llm = np.argsort(data.accuracy)[data.n_llms // 2]
-            refusing, repeated = (
-                made.with_refusals(data, llm, rng),
-                made.with_repeats(data, llm, rng),
-            )
-            fits = [nrmjax.fit(refusing, unparsed=x) for x in ("wrong", "omit")]
-            found.append([_excess(x, refusing, llm) for x in fits])
-            found[-1].append(_excess(nrmjax.fit(repeated), repeated, llm))
+            refusing = made.with_refusals(data, llm, rng)
+            cases = [(refusing, "wrong"), (refusing, "omit")]
+            cases += [(made.with_repeats(data, llm, rng, n), "wrong") for n in (1, 8)]
+            found.append([_excess(nrmjax.fit(x, unparsed=rule), x, llm) for x, rule in cases])
         row(name, *(f"{x:+.3f}" for x in np.mean(found, 0)))
 
 
