@@ -36,6 +36,8 @@ def run_block(language, code, names):
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         if language == "python":
             exec(code, names)
+        for name, text in re.findall(r"^cat > (\S+) <<'END'\n(.*?)^END", code, re.M | re.S):
+            Path(name).write_text(text, "utf-8")
         for command in re.findall(r"^nrmjax (.*)", code.replace("\\\n", ""), re.M):
             assert main(shlex.split(command, comments=True)) in VERDICTS, printed.getvalue()
     return printed.getvalue()

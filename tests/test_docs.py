@@ -37,7 +37,7 @@ def test_the_reference_is_current():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
-@pytest.mark.parametrize("guide", ["rank", "check", "verify"])
+@pytest.mark.parametrize("guide", ["rank", "check", "verify", "track"])
 def test_a_guide_runs_and_prints_what_it_shows(guide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not list(faults(f"docs/{guide}.md"))
