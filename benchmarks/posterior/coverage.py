@@ -2,8 +2,8 @@
 
 python -m benchmarks.posterior.coverage paper|default [SEEDS]
 
-Each seed simulates 30 LLMs × 200 items, as choices and as probabilities, with and without a gate.
-The model that is sampled has the simulation's gate, and gets one chain of 400 draws.
+Each seed simulates choices and probabilities: 30 LLMs × 200 items without a gate, and 20 × 100 with
+one. The model that is sampled has the simulation's gate, and gets one chain of 400 draws.
 """
 
 import itertools
@@ -19,9 +19,8 @@ NAMES = ("theta", "sharpness", "position_bias", "slopes", "intercepts")
 
 def covered(recipe, kind, gate, seed):
     """The share of each kind of parameter that is covered, and then that of divergent draws."""
-    simulation = nrmjax.simulate(
-        30, 200, kind=kind, model="llm-nrm" if gate else "no-gate", seed=seed
-    )
+    size, model = ((20, 100), "llm-nrm") if gate else ((30, 200), "no-gate")
+    simulation = nrmjax.simulate(*size, kind=kind, model=model, seed=seed)
     found = nrmjax.sample(
         simulation.responses, recipe=recipe, gate=gate, chains=1, draws=400, seed=seed
     )
@@ -32,9 +31,12 @@ def covered(recipe, kind, gate, seed):
     return [*shares, float(found.sample_stats["diverging"].mean())]
 
 
-if __name__ == "__main__":
-    recipe, seeds = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 10
+def main(recipe, seeds=10, gates=(False, True)):
     header("Answers", "Gate", "θ", "s", "δ", "a", "c", "Divergent")
-    for gate, kind in itertools.product((False, True), ("choice", "probs")):
+    for gate, kind in itertools.product(gates, ("choice", "probs")):
         shares = np.mean([covered(recipe, kind, gate, seed) for seed in range(seeds)], 0)
         row(kind, "open" if gate else "none", *(f"{x:.1%}" for x in shares))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))

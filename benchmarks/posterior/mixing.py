@@ -3,7 +3,7 @@
 python -m benchmarks.posterior.mixing [default] [plain] [gate] [modes]
 
 The first two take 500 items of each real set, with the gate shut in the plain model. `gate` opens
-it on 200 items. `modes` samples several draws of 200 items from mlx-quant, with two seeds each.
+it on 100 items. `modes` samples three draws of 200 items from mlx-quant, with two seeds each.
 """
 
 import json
@@ -50,15 +50,15 @@ def plain():
 
 
 def gate():
-    sets = {"simulated": nrmjax.simulate(30, 200).responses}
-    sets |= {name: sample(name, 200) for name in ("uncertainty-bench", "mlx-quant")}
+    sets = {"simulated": nrmjax.simulate(20, 100).responses}
+    sets["uncertainty-bench"] = sample("uncertainty-bench", 100)
     report(sets, recipe="paper", gate=True, draws=500)
 
 
 def modes():
     whole = load("mlx-quant")
     header("Items", "Verdicts", "Other modes named", "Largest gap between the seeds' θ, in sds")
-    for n in range(6):
+    for n in range(3):
         data = whole.subset(items=np.sort(np.random.default_rng(n).permutation(2000)[:200]))
         runs = [nrmjax.sample(data, recipe="paper", gate=False, seed=seed) for seed in (0, 1)]
         one, other = (run.posterior["theta"] for run in runs)

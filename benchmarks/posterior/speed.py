@@ -92,7 +92,7 @@ def small():
 
 
 def large():
-    race(189, 3000, 150)
+    race(189, 3000, 60)
 
 
 if __name__ == "__main__":
