@@ -1,7 +1,7 @@
 """Can the ranking be trusted? The default θ, beside accuracy and θ without a tether.
 
-python -m benchmarks.ranking [relatives] [equal] [reversals] [other_questions] [paired]
-                             [errors] [mixed] [prediction] [simulations]
+python -m benchmarks.ranking [relatives] [equal] [reversals] [mending] [other_questions]
+                             [paired] [errors] [mixed] [prediction] [simulations]
 
 Every part uses the same settings on the five sets. NRMJAX_TETHERS=default leaves the untethered fit
 out, and NRMJAX_SETS=farel,mmlu-pro keeps those sets.
@@ -168,16 +168,22 @@ def mended(data, llm, rng):
 
 
 def reversals():
-    """The worst reversal on the whole set; and how many of five mended LLMs rank higher."""
-    header("Set", *(f"{m}: {x}" for x in ("reversal", "mended") for m in MEASURES))
+    header("Set", *MEASURES)
     for name in FIVE:
-        whole, data, rng = load(name), sample(name), np.random.default_rng(0)
+        data = load(name)
+        row(name, *(f"{worst_reversal(x, data):.1f}" for x in measures(data)))
+
+
+def mending():
+    """How many of five mended LLMs rank above their originals."""
+    header("Set", *MEASURES)
+    for name in FIVE:
+        data, rng = sample(name), np.random.default_rng(0)
         above = [
             [x[-1] > x[llm] for x in measures(mended(data, llm, rng))]
             for llm in at_quantiles(data, 0.05, 0.25, 0.5, 0.75, 0.95)
         ]
-        worst = (f"{worst_reversal(x, whole):.1f}" for x in measures(whole))
-        row(name, *worst, *(f"{n} of 5" for n in np.sum(above, 0)))
+        row(name, *(f"{n} of 5" for n in np.sum(above, 0)))
 
 
 def other_questions():
@@ -281,6 +287,5 @@ def simulations():
 
 
 if __name__ == "__main__":
-    run_parts(
-        relatives, equal, reversals, other_questions, paired, errors, mixed, prediction, simulations
-    )
+    beside_accuracy = reversals, mending, other_questions, paired
+    run_parts(relatives, equal, *beside_accuracy, errors, mixed, prediction, simulations)
