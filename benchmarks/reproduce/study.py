@@ -1,10 +1,12 @@
-"""The whole study on the four sets and at the paper's size, for docs/evidence/claims.md.
+"""The whole study on the four sets, for docs/evidence/claims.md.
 
-python -m benchmarks.reproduce.study DIR [run] [simulation] [tables]
+python -m benchmarks.reproduce.study DIR [run] [tables]
 
-`run` and `simulation` are `nrmjax reproduce`, and resume as it does. `tables` reads their files.
+`run` is `nrmjax reproduce`, and resumes as it does. `tables` reads its files. The two large sets
+are cut to 3,000 random items, or to as many as NRMJAX_ITEMS says.
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -12,12 +14,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import nrmjax
-from benchmarks.common import DATA, PAPER_OPTIONS, PAPER_SIZE, SETS, header, row
+from benchmarks.common import DATA, SETS, header, load, row
 from benchmarks.reproduce.claims import judge
 from nrmjax.cli.main import main
 from nrmjax.studies import rows
 from nrmjax.studies.output import plus_minus
+
+LARGE, ITEMS = 10_000, int(os.environ.get("NRMJAX_ITEMS", 3000))
 
 
 def reproduce(*arguments):
@@ -35,19 +38,17 @@ def run(folder):
             "--names",
             DATA / f"arena/names-{name}.csv",
         )
-        reproduce(DATA / f"{name}.npz", "-o", folder / name, *arena)
-
-
-def simulation(folder):
-    if not (path := folder / "simulation.npz").exists():
-        nrmjax.simulate(**PAPER_SIZE, n_options=PAPER_OPTIONS).responses.save(path)
-    reproduce(path, "-o", folder / "simulation", "--only", "table1", "--max-folds", 1)
+        path = DATA / f"{name}.npz"
+        if (data := load(name)).n_items > LARGE:
+            items = np.sort(np.random.default_rng(0).permutation(data.n_items)[:ITEMS])
+            data.subset(items=items).save(path := folder / path.name)
+        reproduce(path, "-o", folder / name, *arena)
 
 
 def across(folder, title, file, index, cell, *, where=None):
     """One column per set, from the rows of one of its CSV files."""
     columns = {}
-    for name in (*SETS, "simulation"):
+    for name in SETS:
         if (path := folder / name / f"{file}.csv").exists():
             table = pd.read_csv(path)
             table = table if where is None else table[where(table)]
@@ -96,6 +97,6 @@ def tables(folder):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (run, simulation, tables)}
+    parts = {f.__name__: f for f in (run, tables)}
     for part in sys.argv[2:] or parts:
         parts[part](Path(sys.argv[1]))

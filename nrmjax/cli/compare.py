@@ -94,7 +94,10 @@ def run(args: argparse.Namespace) -> None:
         source = read_inputs(args)
         names = source.models.tolist()
     if args.models is None and len(names) != 2:
-        raise InputError(f"Name two LLMs with --models A B. There are {some(names, 10)}.")
+        raise InputError(
+            f"Name two LLMs with --models A B. There are {some(names, 10)}. If two runs bear one "
+            "name, give --rename PATH=NAME."
+        )
     a, b = args.models or names
     table = compare(source, a, b, unparsed=args.unparsed, bank=bank, groups=groups_of(args))
     rows = table.to_dict("records")
