@@ -18,9 +18,9 @@ import nrmjax
 from benchmarks.common import PAPER_OPTIONS, PAPER_SIZE, header, row
 from nrmjax.progress import silent
 from nrmjax.sampling.choice import Choice
+from nrmjax.sampling.drawing import target_of
 from nrmjax.sampling.nuts.chains import Sampler
 from nrmjax.sampling.nuts.trace import Plan
-from nrmjax.sampling.run import target_of
 from nrmjax.studies.arena.bootstrap import bootstrap_spearman
 
 CHAINS = 4

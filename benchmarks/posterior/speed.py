@@ -19,9 +19,9 @@ from benchmarks.common import header, row, run_parts
 from nrmjax.progress import silent
 from nrmjax.sampling.choice import Choice
 from nrmjax.sampling.diagnostics import bulk_ess
+from nrmjax.sampling.drawing import target_of
 from nrmjax.sampling.nuts.chains import Sampler
 from nrmjax.sampling.nuts.trace import STATISTICS, Plan
-from nrmjax.sampling.run import target_of
 
 
 def ours(data, draws):

@@ -5,7 +5,6 @@ import numbers
 from typing import Any, Literal
 
 import jax
-import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from nrmjax.compute.devices import device_float
@@ -15,21 +14,13 @@ from nrmjax.files.writing import PathLike
 from nrmjax.fitting import run as fitting
 from nrmjax.fitting.cautions import check_calibratable
 from nrmjax.fitting.result import Fit
-from nrmjax.model.equations import PER_OPTION, POSITIVE, Traits
-from nrmjax.model.llm_nrm import LLMNRM, unconstrained
 from nrmjax.model.prior import Prior
-from nrmjax.progress import Tick, progress_bar
-from nrmjax.sampling.adjustment import Adjustment
+from nrmjax.progress import progress_bar
 from nrmjax.sampling.choice import Choice
-from nrmjax.sampling.diagnostics import Mixing
-from nrmjax.sampling.models.spec import HYPERPARAMETERS, Spec
-from nrmjax.sampling.modes import Rivals, best_mode, unvisited
-from nrmjax.sampling.nuts.chains import Sampler
-from nrmjax.sampling.nuts.checkpoint import Checkpoint
-from nrmjax.sampling.nuts.metric import Target
-from nrmjax.sampling.nuts.trace import STATISTICS, Plan, Trace
+from nrmjax.sampling.drawing import draw
+from nrmjax.sampling.nuts.trace import Plan
 from nrmjax.sampling.posterior import file as posterior_file
-from nrmjax.sampling.posterior.groups import Sampled, build_groups, joint_draws
+from nrmjax.sampling.posterior.groups import build_groups, joint_draws
 from nrmjax.sampling.posterior.pointwise import pointwise_groups
 from nrmjax.sampling.posterior.prior import prior_groups
 from nrmjax.sampling.posterior.verdict import judge
@@ -155,7 +146,7 @@ def sample(
         vectorized = jax.default_backend() != "cpu"
 
     with progress_bar(progress) as tick:
-        groups = build_groups(spec, _draw(spec, fit, plan, vectorized, checkpoint, tick), fit)
+        groups = build_groups(spec, draw(spec, fit, plan, vectorized, checkpoint, tick), fit)
         wanted = {"log_likelihood": log_likelihood, "posterior_predictive": predictive}
         if names := [name for name, asked in wanted.items() if asked]:
             kept = joint_draws(groups, chains * pointwise_draws)
@@ -169,71 +160,6 @@ def sample(
     elif verdict.caution:
         warn(verdict.caution)
     return posterior_file.for_arviz(groups)
-
-
-def target_of(spec: Spec, fit: Fit | None, seed: int, tick: Tick) -> tuple[Target, Rivals]:
-    """What NUTS samples and where it starts; and any other modes that may matter."""
-    if fit is None:
-        return best_mode(spec, seed, tick)
-    assert isinstance(fit.model, LLMNRM)
-    values = fit.model.parameters()
-    items = np.stack([values["slopes"].T, values["intercepts"].T])
-    return Target(spec, unconstrained(values), items), []
-
-
-def _draw(
-    spec: Spec, fit: Fit | None, plan: Plan, vectorized: bool, checkpoint: Any, tick: Tick
-) -> Sampled:
-    target, modes = target_of(spec, fit, plan.seed, tick)
-    adjust = Adjustment(spec, fit) if fit and fit.theta_covariance is not None else None
-
-    def mixed(trace: Trace) -> bool:
-        values = _named(target, trace)
-        thetas = [raw := values.pop("theta"), *([adjust(raw)] if adjust else [])]
-        r_hat = trace.item_summary()[2][:, target.density.exists]
-        return Mixing.of(thetas, values.values(), r_hat).good
-
-    sampler = Sampler(target, plan, vectorized=vectorized)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, sampler)
-    tick("Preparing the sampler", None, None)
-    if saved is None or not saved.resume():
-        sampler.begin()
-    sampler.finish(mixed, tick, saved.save_if_due if saved else lambda: None)
-    if saved:
-        saved.save()
-
-    tick("Checking the chains", None, None)
-    trace = sampler.trace
-    statistics = dict(zip(STATISTICS, np.moveaxis(trace.draws.statistics, 2, 0), strict=True))
-    values, steps = _named(target, trace), statistics["n_steps"].astype(int)
-    baseline = sampler.chart.baseline.sum(dtype=float)
-    statistics |= {  # by ArviZ's names, with the constants that the device leaves out
-        "lp": statistics["lp"] - baseline,
-        "energy": statistics["energy"] + baseline + target.size / 2,
-        "n_steps": steps,
-        "tree_depth": np.frexp(steps)[1].astype(int),
-        "diverging": statistics["diverging"] > 0,
-    }
-    settings = {k: getattr(plan, k) for k in ("warmup", "seed", "target_accept", "max_tree_depth")}
-    settings["other_modes"] = unvisited(modes, values["theta"], spec.data.models)
-    items, moments = _named_items(trace.draws.items), _named_items(trace.item_summary())
-    adjusted = adjust(values["theta"]) if adjust else None
-    return Sampled(values, items, trace.stride, moments, statistics, settings, adjusted)
-
-
-def _named_items(items: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(("slopes", "intercepts"), np.moveaxis(items, -3, 0).mT, strict=True))
-
-
-def _named(target: Target, trace: Trace) -> dict[str, np.ndarray]:
-    """The draws of all but the items, as the NumPyro models name them."""
-    values = {}
-    for name, x in target.packing.named(trace.draws.values).items():
-        if name in PER_OPTION:
-            values[name] = (x - x.mean(2, keepdims=True)).swapaxes(2, 3)
-        elif name in (*Traits._fields, *HYPERPARAMETERS):
-            values[name] = np.exp(x) if name in POSITIVE or HYPERPARAMETERS.get(name) else x.copy()
-    return values
 
 
 def check_settings(

@@ -20,9 +20,9 @@ from nrmjax.model.llm_nrm import constrained
 from nrmjax.model.observation import ObservationRule
 from nrmjax.progress import silent
 from nrmjax.sampling.choice import Choice
+from nrmjax.sampling.drawing import target_of
 from nrmjax.sampling.nuts.chart import Point, locate
 from nrmjax.sampling.nuts.metric import Target, couple, evaluate, whiten_blocks
-from nrmjax.sampling.run import target_of
 from tests.manual import ROOT
 
 J, N, K = 6, 14, 4

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,11 +18,11 @@ from nrmjax.fitting.result import Fit
 from nrmjax.model.base import Design
 from nrmjax.model.llm_nrm import EPSILON, LLMNRM, PARAMETERS
 from nrmjax.sampling.adjustment import Theta
+from nrmjax.sampling.drawing import Sampled
 from nrmjax.sampling.models.spec import Spec
 
 FORMAT_VERSION = 3
 Datasets = dict[str, xr.Dataset]
-Named = dict[str, np.ndarray]
 
 ITEM_DIMS = {
     "slopes": ("item", "option"),
@@ -41,25 +41,6 @@ _UNLINKED = (
     "The LLMs did not all answer the same items. This model takes all items to be of one kind, so "
     "an LLM that was given easier ones can gain."
 )
-
-
-class Sampled(NamedTuple):
-    """Raw draws by name, with chains and then draws first.
-
-    Attributes:
-        values: Every draw of all but the items.
-        items: Every `stride`-th draw of the slopes and the intercepts.
-        moments: Their mean, sd and R-hat over all draws, if `items` does not tell them.
-        adjusted: For the default posterior, θ with the fit's scale and errors.
-    """
-
-    values: Named
-    items: Named
-    stride: int
-    moments: Named
-    statistics: Named
-    settings: dict[str, Any]
-    adjusted: Theta | None
 
 
 def build_groups(spec: Spec, sampled: Sampled, fit: Fit | None) -> Datasets:
