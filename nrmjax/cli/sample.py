@@ -168,4 +168,4 @@ def _print_check(check: "pd.DataFrame") -> None:
     console.say("\nPredictive check: some LLMs lie outside all their replicates.")
     for statistic, rows in misfit.groupby("statistic", sort=False):
         console.say(f"  {_MISFIT[str(statistic)]}: {some(rows['model'], 3)}")
-    console.say("  Up to 1 LLM in 25 does by chance. Only adjusted intervals allow for misfit.")
+    console.say("  Up to 1 LLM in 25 does by chance. Only the default θ allows for misfit.")

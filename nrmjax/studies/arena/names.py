@@ -58,6 +58,11 @@ def match_names(llms: Sequence[str], rated: Sequence[str], mapping: Mapping[str,
 
 
 def _suggest(name: str, targets: Mapping[str, list[str]]) -> list[str]:
-    bare = normalise(re.split(r"[/\\]|__", name.rstrip("/\\"))[-1])
-    near = difflib.get_close_matches(bare, targets, n=3, cutoff=0.7)
-    return [rated for form in near for rated in targets[form]][:3]
+    rated = [(_bare(x), x) for group in targets.values() for x in group]
+    near = difflib.get_close_matches(_bare(name), dict(rated), n=3, cutoff=0.7)
+    return [x for form in near for bare, x in rated if bare == form][:3]
+
+
+def _bare(name: str) -> str:
+    """Without the folder or the organisation before it."""
+    return normalise(re.split(r"[/\\]|__", name.rstrip("/\\"))[-1])

@@ -35,3 +35,8 @@ def test_the_map_overrides_excludes_and_never_falls_back():
     result = match_names(list("abc"), list("abcd"), {"A": "D", "b": "", "c": "gone", "z": "a"})
     assert result.pairs == [("a", "d", "map")]
     assert list(result.unmatched) == ["b", "c"]
+
+
+def test_a_rated_name_with_a_prefix_is_suggested_first():
+    rated = ["Llama-3-70B", "Llama-2-7B", "Llama-2-13B", "meta-llama/Llama-3-8B"]
+    assert match_names(["Llama-3-8B"], rated, {}).unmatched["Llama-3-8B"][0] == rated[3]
