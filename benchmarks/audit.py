@@ -117,7 +117,7 @@ def planted(rounds=10):
             key[items] = (key[items] + rng.integers(1, choices[items])) % choices[items]
             table = nrmjax.audit(fit, dataclasses.replace(data, key=key))
             caught = np.isin(items, table.index[: round(0.05 * data.n_items)])
-            restored = [ord(table["suggested_key"][i]) - 65 == data.key[i] for i in items]
+            restored = [table["suggested_key"][i] == chr(65 + data.key[i]) for i in items]
             results.append([caught, has(table.loc[items], SUSPECT), restored])
         results = np.hstack(results)
         row(

@@ -32,6 +32,7 @@ def test_notebook_runs(name, expected, tmp_path, monkeypatch):
     assert "not converge" not in text.lower()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 def test_the_documented_loop_and_model():
     names = {"__name__": __name__}

@@ -52,6 +52,7 @@ def test_refit_is_the_mode_that_scipy_finds(seed, width):
     np.testing.assert_allclose(found, minimize(loss, np.zeros(2 * width)).x, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_the_score_ignores_the_key_and_the_scale(choice_fit):
     data, theta = choice_fit[1].responses, choice_fit[1].theta
     rekeyed = dataclasses.replace(data, key=(data.key + 1) % 4)
@@ -61,6 +62,7 @@ def test_the_score_ignores_the_key_and_the_scale(choice_fit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["choice_fit", "probs_fit"])
 def test_numpy_predictions_are_the_models(name, request):
     simulation, fit = request.getfixturevalue(name)
@@ -162,6 +164,7 @@ def test_copies_that_share_a_vote_change_no_score(choice_fit):
     np.testing.assert_allclose(shared, alone, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 def test_relatives_are_named_and_hardly_move_the_audit_or_reliability(choice_fit):
     fit, data = choice_fit[1], choice_fit[1].responses

@@ -24,6 +24,7 @@ def miskeyed(choice_fit, tmp_path):
     return str(tmp_path / "responses.npz")
 
 
+@pytest.mark.slow
 def test_audit_then_correct(miskeyed, choice_fit, tmp_path, capsys):
     sheet, out = tmp_path / "audit.csv", tmp_path / "out"
     assert main(["audit", miskeyed, "-o", str(sheet)]) == 0

@@ -29,6 +29,7 @@ assert "jax" not in sys.modules
     assert done.stdout.count("usage:") == len(COMMANDS) + 1
 
 
+@pytest.mark.slow
 def test_importing_changes_no_setting():
     program = """
 import os, warnings, jax, pandas, scipy.stats, scipy.optimize, numpyro, equinox, optax
@@ -51,6 +52,7 @@ def test_fit_writes_and_prints_what_python_gives(choice_fit, responses, tmp_path
     assert nrmjax.load(tmp_path / "out").converged
 
 
+@pytest.mark.slow
 def test_groups_by_pattern(responses, tmp_path, capsys):
     command = ["fit", responses, "-o", str(tmp_path / "out"), "--group"]
     assert main([*command, "most=*-0, benchmark-[12]"]) == 0
@@ -79,6 +81,7 @@ def test_bad_input_is_status_2_without_a_traceback(responses, tmp_path, capsys):
         assert shown.err.startswith("error: ") and str(tmp_path) in shown.err and not shown.out
 
 
+@pytest.mark.slow
 def test_demo(tmp_path, capsys):
     assert main(["demo", "-o", str(tmp_path)]) == 0
     assert "converged in" in capsys.readouterr().out

@@ -93,6 +93,7 @@ for damage in (True, False, False):
         assert (run.stdout.read(), run.stderr.read()) == ("6.0 0\n6.0 0\n6.0 1\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX limits")
 def test_a_full_disk_under_hdf5_is_an_error_and_no_crash(tmp_path):
     script = """

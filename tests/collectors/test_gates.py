@@ -55,6 +55,7 @@ def found():
     return json.loads(Path("found.json").read_text())["candidates"][0]
 
 
+@pytest.mark.slow
 def test_a_check_resumes_asks_afresh_and_leaves_a_record_that_gives_its_verdict(mock, ask):
     write_questions("renamed")
     serve(mock)
@@ -72,6 +73,7 @@ def test_a_check_resumes_asks_afresh_and_leaves_a_record_that_gives_its_verdict(
     assert ask("check", *words) == 3 and mock.count("Number") < N / 2
 
 
+@pytest.mark.slow
 def test_what_cannot_be_asked_or_replaced_costs_nothing(mock, ask, capsys):
     serve(mock)
     whole = Path("a.npz").read_bytes()
@@ -86,6 +88,7 @@ def test_what_cannot_be_asked_or_replaced_costs_nothing(mock, ask, capsys):
     assert ask("check", "--mode", "choices", "--margin", "4") == 5
 
 
+@pytest.mark.slow
 def test_verify_from_probabilities_and_letters(mock, ask, capsys):
     for noise, status in ((0.05, 0), (3, 3)):
         serve(mock, noise)

@@ -64,6 +64,7 @@ def test_a_killed_run_resumes_without_asking_twice(mock, command, tmp_path, stop
     assert [mock.count(f"Number {n}") for n in range(6)] == [1, 1, 1, 1 + (stop == "SIGKILL"), 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Every answer comes from")
 def test_a_journal_cut_anywhere_resumes(mock, rows, tmp_path):
     output, journal = tmp_path / "a.npz", tmp_path / "a.npz.journal"

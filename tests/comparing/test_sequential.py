@@ -62,6 +62,7 @@ def test_every_draw_is_unbiased():
         assert stats.ttest_1samp(part.ravel(), np.diff(two.accuracy).item()).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("where", "exact"), [("close calls", False), ("sure answers", True)])
 def test_errors_at_the_margin(where, exact):
     rates = benchmark.at_the_margin([noisy(0.2)], where, 1000, exact, 60, np.random.default_rng(0))

@@ -214,6 +214,7 @@ def test_errors_with_clusters_samples_and_partial_credit(make):
     assert max(benchmark.unit_errors(make, 600, 100, np.random.default_rng(0))) <= 0.06
 
 
+@pytest.mark.slow
 def test_with_no_true_difference_hardly_a_run_names_one_of_57_benchmarks():
     rng = np.random.default_rng(0)
     two = noisy(rng, 57 * 100, noise=2)

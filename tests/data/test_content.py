@@ -1,11 +1,13 @@
 import unicodedata
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nrmjax.data.content import all_plain, plain
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(st.text("ab \n\t\r\v\f\x1c\x1f\x85\xa0e\u0301", max_size=5) | st.text(), max_size=3)

@@ -64,6 +64,7 @@ def test_one_bad_byte_never_garbles_the_rest_in_silence(tmp_path):
         nrmjax.read(path)
 
 
+@pytest.mark.slow
 def test_a_first_accent_far_into_a_windows_file(tmp_path):
     text = "item,n\n" + "a,1\n" * 100_000 + "é,2\n"
     assert fields(tmp_path / "a.csv", text.encode("cp1252"))[-1] == {"item": "é", "n": "2"}

@@ -7,6 +7,7 @@ import nrmjax
 pytestmark = pytest.mark.filterwarnings("ignore:At chance")
 
 
+@pytest.mark.slow
 def test_offsets_are_recovered_and_saved(tmp_path):
     simulation = nrmjax.simulate(16, 1200, model="no-gate", offset_sd=0.4, n_benchmarks=3)
     data = simulation.responses
@@ -39,6 +40,7 @@ def test_without_offsets_they_shrink_to_nothing(choice_fit):
     np.testing.assert_allclose(fit.predict(), one.predict(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_group_that_an_llm_skipped_keeps_its_prior():
     simulation = nrmjax.simulate(16, 2400, kind="choice", model="no-gate", offset_sd=0.5)
     data = simulation.responses
@@ -69,6 +71,7 @@ def test_bad_groups_are_named(choice_fit, how, message):
         nrmjax.fit(choice_fit[0].responses, **how)
 
 
+@pytest.mark.slow
 def test_small_saturated_groups_do_not_hide_real_offsets(shared):
     fit = nrmjax.fit(nrmjax.read(shared / "data" / "farel.npz"), abilities="benchmark")
     about = fit.settings["abilities"]
@@ -77,12 +80,14 @@ def test_small_saturated_groups_do_not_hide_real_offsets(shared):
     assert fit.abilities().offset_se.max() < 2 * about["spread"]["theta"]
 
 
+@pytest.mark.slow
 def test_large_differences_in_position_bias_converge(shared):
     data = nrmjax.read(shared / "data" / "uncertainty-bench.npz").subset(items=slice(0, None, 20))
     fit = nrmjax.fit(data, gate=False, abilities="benchmark")
     assert fit.converged and fit.settings["abilities"]["spread"]["position_bias"] > 0.3
 
 
+@pytest.mark.slow
 def test_offsets_stay_near_on_a_large_bank_with_llms_at_chance(shared):
     data = nrmjax.read(shared / "data" / "uncertainty-bench.npz")
     half = np.random.default_rng(0).permutation(data.n_items)[: data.n_items // 2 + 1]

@@ -57,6 +57,7 @@ def test_odd_llms(fleet, as_probs):
     assert board["rank"][4] == board["rank"][5]
 
 
+@pytest.mark.slow
 def test_a_dozen_checkpoints_stay_together(fleet):
     choice, key = fleet
     rng = np.random.default_rng(0)
@@ -67,12 +68,14 @@ def test_a_dozen_checkpoints_stay_together(fleet):
     assert board[:14].theta.corr(board[:14].accuracy, method="spearman") > 0.85
 
 
+@pytest.mark.slow
 def test_five_llms(fleet):
     fit, board = fitted(fleet[1], choice=fleet[0][:5])
     assert board.theta.corr(board.accuracy) > 0.9
     assert any("only 5 LLMs" in note for note in fit.notes)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_items():
     simulation = nrmjax.simulate(14, 100_000, kind="choice", model="no-gate")
     fit, _ = fitted(simulation.responses.key, choice=simulation.responses.choice)
@@ -86,6 +89,7 @@ def test_giving_choices_in_a_fleet_of_probabilities_moves_no_llm(probs_fit):
     assert (np.abs(board.theta - probs_fit[1].theta) < board.theta_se).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:At chance")
 def test_censoring_beats_setting_unreported_options_to_zero(probs_fit):
     whole = nrmjax.fit(probs_fit[0].responses, gate=False)

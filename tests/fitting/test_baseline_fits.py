@@ -35,6 +35,7 @@ def logistic(n_parts, rng, n_llms=N_LLMS, n_items=N_ITEMS, theta=None):
     return responses(rng.random(p.shape) < p), p, {"theta": theta, "a": a, "b": b, "c": c, "d": d}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "recipe", "n_parts"),
     [
@@ -61,6 +62,7 @@ def test_logistic_models_recover_their_parameters(name, recipe, n_parts):
         assert (fit.theta.mean(), fit.theta.std()) == pytest.approx((0, 1), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_bounded_deep_irt_recovers_its_parameters():
     rng = np.random.default_rng(0)
     theta, beta = rng.uniform(-0.8, 0.8, N_LLMS), rng.uniform(-0.9, 0.9, N_ITEMS)
@@ -70,6 +72,7 @@ def test_bounded_deep_irt_recovers_its_parameters():
     assert np.abs(model.intercept + beta).mean() < 0.15
 
 
+@pytest.mark.slow
 def test_beta3_recovers_its_parameters():
     rng = np.random.default_rng(0)
     theta, delta = rng.uniform(0.2, 0.8, (N_LLMS, 1)), rng.uniform(0.25, 0.75, N_ITEMS)
@@ -82,6 +85,7 @@ def test_beta3_recovers_its_parameters():
     assert correlation(model.slope, a) > 0.9
 
 
+@pytest.mark.slow
 def test_sd_ir_recovers_its_parameters(tmp_path):
     rng = np.random.default_rng(0)
     theta, signal = rng.normal(size=(N_LLMS, 1, 1)), rng.uniform(1, 4, (N_ITEMS, 1))
@@ -96,6 +100,7 @@ def test_sd_ir_recovers_its_parameters(tmp_path):
     assert correlation(fit.model.plausibility, b - b.mean(1, keepdims=True)) > 0.97
 
 
+@pytest.mark.slow
 def test_sd_ir_gives_unlisted_options_their_share():
     data = reference.censor(nrmjax.simulate(8, 60).responses, range(8), top=2)
     fit = nrmjax.fit(data, model="sd-ir", max_steps=0)
@@ -122,6 +127,7 @@ def test_copies_of_an_item_in_one_cluster_do_not_narrow_the_errors():
     assert np.divide(*(np.trace(f.theta_covariance) for f in fits)) == pytest.approx(4, rel=0.1)
 
 
+@pytest.mark.slow
 def test_bock_recovers_its_parameters_from_either_channel():
     simulation = nrmjax.simulate(100, N_ITEMS, n_options=3, model="bock", kind="mixed", noise=0)
     soft = nrmjax.fit(simulation.responses, model="bock", recipe="paper")
@@ -133,6 +139,7 @@ def test_bock_recovers_its_parameters_from_either_channel():
     np.testing.assert_array_equal(hard.predict(), choices.predict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_2pl_agrees_with_mirt(recipe):
     mirt = pd.read_csv(Path(__file__).with_name("mirt_2pl.csv"), comment="#")
@@ -145,6 +152,7 @@ def test_2pl_agrees_with_mirt(recipe):
     assert np.abs(intercept - mirt["d"]).max() < 0.12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_parts", [1, 2, 3])
 def test_standard_errors_match_the_spread_over_banks(n_parts):
     rng, theta = np.random.default_rng(0), np.linspace(-1.7, 1.7, 16)
@@ -155,6 +163,7 @@ def test_standard_errors_match_the_spread_over_banks(n_parts):
     assert np.sqrt(spread / claimed) == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_saved_baseline_loads_as_it_was(tmp_path):
     data = nrmjax.simulate(12, 60, n_options=[2, 5], missing=0.2).responses
     fit = nrmjax.fit(data, model="3pl")

@@ -41,6 +41,7 @@ def test_recovers_the_truth_as_well_as_accuracy_in_the_gauge(choice_fit, probs_f
     assert choice_fit[1].model.fallback is None
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:θ has no tether")
 @pytest.mark.parametrize("tether", [None, 0])
 def test_is_the_minimum_that_scipy_finds_for_the_manuals_formula(choice_fit, tether):
@@ -122,6 +123,7 @@ def test_a_mirrored_start_ends_in_the_same_place(choice_fit):
     assert moved(found.parameters["theta"], fit) < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:θ has no tether")
 @pytest.mark.parametrize("tether", [None, 3, pytest.param(0, marks=pytest.mark.slow)])
 def test_errors_match_the_spread_over_other_items(tether):
@@ -192,6 +194,7 @@ def test_an_unconverged_fit_says_so_everywhere(choice_fit, tmp_path):
             assert table()["flags"].str.contains("did not converge").all()
 
 
+@pytest.mark.slow
 def test_starting_from_an_earlier_fit_ends_in_the_same_place(choice_fit):
     data = choice_fit[0].responses
     old = nrmjax.fit(data.subset(llms=np.arange(13)[::-1], items=slice(30, None)))
@@ -239,6 +242,7 @@ def test_an_argument_that_cannot_be_honoured_is_refused(choice_fit, how, message
         nrmjax.fit(choice_fit[0].responses, **how)
 
 
+@pytest.mark.slow
 def test_bock_hard_honours_a_prior(probs_fit):
     prior = nrmjax.Prior(slope_sd=0.05)
     assert nrmjax.fit(probs_fit[0].responses, model="bock-hard", prior=prior).prior == prior

@@ -23,6 +23,7 @@ def neutral(model):
     return dataclasses.replace(model, **values)
 
 
+@pytest.mark.slow
 def test_it_finds_the_fit_from_nothing(choice_fit):
     fit = choice_fit[1]
     model, converged = nrmjax.find_mode(neutral(fit.model), fit.responses, fit.prior)
@@ -64,6 +65,7 @@ def test_a_fold_sees_nothing_of_its_hidden_answers(choice_fit):
     np.testing.assert_array_equal(found[0].intercepts, found[1].intercepts)
 
 
+@pytest.mark.slow
 def test_an_anchored_fit_has_its_own_log_posterior_and_mode(choice_fit):
     old = choice_fit[1]
     stretched = dataclasses.replace(old, model=old.model.rescaled(2.0, 0.7))

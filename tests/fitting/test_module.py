@@ -45,6 +45,7 @@ def start(cls):
     return cls(np.zeros(6), np.zeros((50, 4)), np.arange(4) == DATA.key[:, None])
 
 
+@pytest.mark.slow
 def test_blocks_and_another_optimiser_reach_the_same_minimum(monkeypatch):
     monkeypatch.setattr(base, "_BLOCK_ENTRIES", 400)
     whole = nrmjax.fit(DATA, model=start(Whole))
@@ -54,6 +55,7 @@ def test_blocks_and_another_optimiser_reach_the_same_minimum(monkeypatch):
     assert whole.settings["loss"] == pytest.approx(-nrmjax.log_posterior(whole.model, DATA, None))
 
 
+@pytest.mark.slow
 def test_an_llm_nrm_keeps_s_and_kappa_positive_under_the_papers_recipe():
     values = nrmjax.simulate(6, 50).truth.parameters() | {"sharpness": np.full(6, 0.01)}
     model = nrmjax.LLMNRM.for_data(DATA, **values)

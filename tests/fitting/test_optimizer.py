@@ -19,6 +19,7 @@ def check_same_minimum(found, newton):
     np.testing.assert_allclose(np.sqrt(np.diag(found.theta_covariance)), error, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_the_loss_is_minus_the_log_posterior(probs_fit):
     fit, rng = probs_fit[1], np.random.default_rng(0)
     data, values = fit.responses, fit.model.parameters()
@@ -38,6 +39,7 @@ def test_the_loss_is_minus_the_log_posterior(probs_fit):
         np.testing.assert_allclose(gradient[name], x, atol=2e-4 * np.abs(x).max(), err_msg=name)
 
 
+@pytest.mark.slow
 def test_adam_reaches_newtons_minimum_and_errors(choice_fit):
     fit, adam = choice_fit[1], optax.adam(0.05)
     check_same_minimum(nrmjax.fit(fit.responses, optimizer=adam), fit)
@@ -45,6 +47,7 @@ def test_adam_reaches_newtons_minimum_and_errors(choice_fit):
         assert not nrmjax.fit(fit.responses, optimizer=adam, max_steps=3).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1pl", "3pl"])
 def test_so_it_does_for_the_logistic_models(choice_fit, name):
     data, adam = choice_fit[0].responses, optax.adam(0.05)

@@ -49,6 +49,7 @@ def equation_15(raw, data):
     return 0.5 * (theta**2).sum() - (y * log_p).sum() - ((data.choice == WRONG) * log_wrong).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [None, optax.sgd(1e-3, momentum=0.9)], ids=["adam", "given"])
 def test_the_recipe_is_optax_on_equation_15(data, optimizer, monkeypatch):
     monkeypatch.setattr(layout, "_CPU_SHAPE", (1000, 32))  # several blocks, in two buckets

@@ -3,6 +3,7 @@ import dataclasses
 import equinox as eqx
 import jax
 import numpy as np
+import pytest
 
 import nrmjax
 from nrmjax.fitting.placing import Answers, FrozenItems
@@ -10,6 +11,7 @@ from nrmjax.model.llm_nrm import unconstrained
 from nrmjax.model.observation import ObservationRule
 
 
+@pytest.mark.slow
 def test_derivatives_are_those_of_the_models_likelihood(probs_fit):
     simulation, fit = probs_fit
     data, model = simulation.responses, fit.model

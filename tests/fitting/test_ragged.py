@@ -30,6 +30,7 @@ def column(fit, name):
     return fit.leaderboard().set_index("model").loc[fit.responses.models, name].to_numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", LINKED)
 def test_the_easy_group_gains_nothing(design):
     gains, surplus = [], []
@@ -43,6 +44,7 @@ def test_the_easy_group_gains_nothing(design):
     assert abs(np.mean(gains)) < 0.12 and abs(np.mean(surplus)) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("design", "link"), [("blocks", 1), ("blocks", 30), ("staircase", None)])
 def test_equal_llms_of_different_groups_are_rarely_called_different(design, link):
     calls = []
@@ -78,6 +80,7 @@ def test_a_saturated_benchmark_is_not_taken_for_items_that_others_passed(within_
     assert sum("items chosen by other answers" in x for x in flags) == 8 * within_benchmarks
 
 
+@pytest.mark.slow
 def test_scattered_answers_rank_as_well_as_accuracy():
     rng = np.random.default_rng(0)
     bank = designs.simulated(rng, 24, 600)
@@ -86,11 +89,13 @@ def test_scattered_answers_rank_as_well_as_accuracy():
     assert ours > plain - 0.02
 
 
+@pytest.mark.slow
 def test_luck_by_the_passage_rarely_tells_equal_llms_apart():
     fits = [nrmjax.fit(designs.lucky_passages(np.random.default_rng(seed))) for seed in range(10)]
     assert sum((column(x, "rank_high") - column(x, "rank_low") < 11).any() for x in fits) <= 2
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.sampled_from(LINKED), SEEDS)
 def test_refusing_and_repeating_gain_nothing(design, seed):
@@ -108,6 +113,7 @@ def test_refusing_and_repeating_gain_nothing(design, seed):
         assert column(nrmjax.fit(form), "accuracy")[llm] == pytest.approx(mean, abs=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.sampled_from(LINKED), st.sampled_from(list(designs.HABITS)), SEEDS)
 def test_every_command_gives_one_accuracy(design, habit, seed):
@@ -131,6 +137,7 @@ def test_a_baseline_refuses_groups_with_different_items_but_not_random_gaps():
     assert nrmjax.fit(ragged("gaps", 0)[1].data, model="2pl").converged
 
 
+@pytest.mark.slow
 def test_abilities_per_benchmark_owe_nothing_to_the_design():
     cut = ragged("chain", 0)[1]
     table = nrmjax.fit(cut.data, abilities="benchmark").abilities()

@@ -35,6 +35,7 @@ def linked_moves(before, after, moved):
     return np.abs(np.polyval(line, after[: len(before)]) - before)[moved] / before.std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3, 10])
 def test_relatives_share_a_vote_and_leave_the_original_in_place(count):
     data, rng = nrmjax.simulate(6, 2000, kind="choice").responses, np.random.default_rng(0)
@@ -57,6 +58,7 @@ def test_being_right_is_no_kinship(choice_fit):
     assert nrmjax.fit(perfect).relatives().family.nunique() == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["choice", "probs"])
 def test_equal_fleets_are_rarely_told_apart(kind):
     rng, called, narrowed, told = np.random.default_rng(0), [], [], []
@@ -70,6 +72,7 @@ def test_equal_fleets_are_rarely_told_apart(kind):
     assert 0.01 < np.mean(called) <= 0.08 and np.mean(narrowed) <= 0.08 and sum(told) >= 7
 
 
+@pytest.mark.slow
 def test_the_gate_does_not_tell_equal_llms_apart():
     """Weak LLMs that mix confident guesses with answers, which a steep gate could sort."""
     rng, z = np.random.default_rng(0), []
@@ -83,6 +86,7 @@ def test_the_gate_does_not_tell_equal_llms_apart():
     assert np.sqrt(np.mean(np.square(z))) < 1.7
 
 
+@pytest.mark.slow
 def test_noise_in_the_logits_costs_ability(probs_fit):
     data, rng = probs_fit[0].responses, np.random.default_rng(0)
     best = data.accuracy.argmax()
@@ -103,6 +107,7 @@ def test_a_mended_llm_ranks_above_its_original(choice_fit, place):
     assert fit.theta[-1] > fit.theta[llm]
 
 
+@pytest.mark.slow
 def test_theta_ranks_for_other_questions_as_well_as_accuracy():
     data, gaps = nrmjax.simulate(16, 4000, kind="choice").responses, []
     for part in range(4):
@@ -151,6 +156,7 @@ def test_a_disputed_pair_is_not_ordered(choice_fit):
     assert row.model == f"llm-{worst}" and row.rank_high == 1 + wrong.disputed[worst].sum() > 10
 
 
+@pytest.mark.slow
 def test_without_a_tether_there_is_a_caution_and_a_closer_recovery(probs_fit):
     simulation, tethered = probs_fit
     fit = nrmjax.fit(simulation.responses, tether=0)

@@ -55,6 +55,7 @@ def test_information_is_unchanged_by_a_bias_that_the_intercepts_take_up():
         np.testing.assert_allclose(summary(other), summary(model), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_curves_and_difficulty_are_of_the_fleets_mean_prediction():
     model = nrmjax.simulate(5, 30, n_options=[2, 3, 5]).truth
     at_key = np.arange(30), model.design.key

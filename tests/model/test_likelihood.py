@@ -31,6 +31,7 @@ def blocks(request, monkeypatch):
         monkeypatch.setattr(base, "_BLOCK_ENTRIES", 48)  # of 4, 4 and 3 items
 
 
+@pytest.mark.slow
 def test_another_data_set_of_the_same_shape_compiles_nothing(blocks):
     traces = []
 
@@ -58,6 +59,7 @@ def test_an_edit_of_the_answers_is_never_missed(blocks):
     assert before != float(function(model, data)) == expected(model, data)
 
 
+@pytest.mark.slow
 def test_vmap_over_weights_gives_folds_and_resamples(blocks):
     (model, data), rng = small(), np.random.default_rng(0)
     weighted = jax.jit(jax.vmap(lambda w: nrmjax.log_likelihood(model, data, weights=w)))
@@ -70,6 +72,7 @@ def test_vmap_over_weights_gives_folds_and_resamples(blocks):
     np.testing.assert_allclose(weighted(counts), np.array(each)[picks].sum(1), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_vmap_over_parameters_and_weights_of_the_posterior():
     model, data = small()
     prior = with_fleet(nrmjax.Prior(), data, None)
@@ -84,6 +87,7 @@ def test_vmap_over_parameters_and_weights_of_the_posterior():
     assert found[0] != found[1]
 
 
+@pytest.mark.slow
 def test_unparsed_answers_are_left_out_or_wrong():
     model, data = small()
     lost = data.answered & ~data.has_probs & (np.arange(11) < 5)

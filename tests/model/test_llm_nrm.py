@@ -37,6 +37,7 @@ def test_equals_the_equations_in_numpy(name):
     assert total == pytest.approx(reference.log_likelihood(expected, data), rel=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(seed=st.integers(0, 1000), scale=st.floats(0.1, 30))
 def test_probabilities_are_proper_and_ignore_item_wise_shifts(seed, scale):
@@ -63,6 +64,7 @@ def test_equals_mirt(shared):
     np.testing.assert_allclose(np.exp(model.log_probs()).ravel(), probs.prob, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_gradient_and_hessian_equal_finite_differences():
     data, truth = small()
 
@@ -84,6 +86,7 @@ def test_an_item_at_the_pole_has_finite_gradients(epsilon):
     assert all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
+@pytest.mark.slow
 def test_unreported_options_share_the_rest_as_one_set():
     whole, truth = small(kind="probs", n_options=5, missing=0)
     data, p = reference.censor(whole, range(4), top=2), np.exp(truth.log_probs())

@@ -127,6 +127,7 @@ def test_back_restores_a_menu_with_its_filter(browser, large_page):
     assert browser.js(element("#item-table .from") + ".textContent") == "topic03x"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext (poppler-utils)")
 def test_paper_drops_nothing_without_saying_so(browser, large_page, large_fit):
     browser.open(large_page)

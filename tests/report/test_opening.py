@@ -157,6 +157,7 @@ def test_a_strong_llm_is_drawn_no_higher_than_an_items_best_answerer(show):
     assert np.log(rival / key) == pytest.approx(row["miskey_score"], abs=0.05)
 
 
+@pytest.mark.slow
 def test_mmlu_pro(shared):
     data = nrmjax.read(shared / "data" / "mmlu-pro.npz")
     data = data.subset(llms=np.argsort(-data.accuracy)[:6])

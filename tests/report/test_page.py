@@ -342,6 +342,7 @@ def test_a_baseline(show, choice_fit):
     assert "Sharpness" not in page.text_content("#profile")
 
 
+@pytest.mark.slow
 def test_several_abilities(show, choice_fit):
     fit = choice_fit[1]
     group = np.unique(fit.responses.benchmark, return_inverse=True)[1]

@@ -80,6 +80,7 @@ def test_a_tie_and_a_dispute_say_what_was_tested(show, scored_fit):
     assert page.inner_text("#pair-verdict") == "Choose two different LLMs."
 
 
+@pytest.mark.slow
 def test_pairs_past_the_limits_are_said_to_be_left_out(show, choice_fit, monkeypatch):
     monkeypatch.setattr(pairs, "MAX_LLMS", 10)
     monkeypatch.setattr(pairs, "MAX_ROWS", 45 + 4 * 15)

@@ -69,6 +69,7 @@ def test_an_unconverged_fit_says_so(choice_fit):
         nrmjax.plot_item(fit, "nothing")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrmjax.NrmjaxWarning")
 def test_a_posterior_gives_bands(choice_fit, odd_fit):
     fit = choice_fit[1]
@@ -101,6 +102,7 @@ def test_a_notebook_shows_names_as_text(odd_fit, odd):
     assert max(text.count("$") for text in texts) == 1
 
 
+@pytest.mark.slow
 def test_the_report_needs_no_matplotlib():
     code = "import sys, nrmjax.report.page; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -66,6 +66,7 @@ def test_the_default_summary_keeps_what_an_extension_observed(small):
     assert np.median(board["theta_se"] / errors) == pytest.approx(1, 0.2)
 
 
+@pytest.mark.slow
 def test_one_site_holds_every_answers_term_whatever_its_weight():
     simulation = nrmjax.simulate(4, 10, kind="mixed", missing=0.1)
     data, values = simulation.responses, simulation.truth.parameters()

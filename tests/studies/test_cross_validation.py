@@ -85,6 +85,7 @@ def test_partial_credit_and_unparsed_answers_are_scored_as_their_credit(data):
     assert found["binary_log_loss"] == pytest.approx(-mean * np.log(0.8) - (1 - mean) * np.log(0.2))
 
 
+@pytest.mark.slow
 def test_a_users_model_reaches_its_known_optimum(data):
     table, fold_of = nrmjax.cross_validate(data, popularity(data), folds=3), cell_folds(data, 3, 0)
     assert table["converged"].all()

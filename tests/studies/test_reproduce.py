@@ -53,6 +53,7 @@ def study(tmp_path_factory, small_study):
     return simulation, command, folder / "out"
 
 
+@pytest.mark.slow
 def test_every_study_is_written(study):
     *_, out = study
     page = (out / "results.md").read_text("utf-8")
@@ -140,6 +141,7 @@ def test_unsupported_studies_are_skipped_with_the_reason(tmp_path, capsys):
         assert reason in page
 
 
+@pytest.mark.slow
 def test_a_model_that_refuses_a_ragged_fleet_is_left_out(tmp_path):
     rng = np.random.default_rng(0)
     data = designs.cut(designs.simulated(rng, 14, 40), "blocks", rng).data

@@ -50,6 +50,7 @@ def test_a_fall_is_shown_on_a_small_benchmark_and_seldom_by_luck():
     assert sum(x[4] == "q" for x in found) >= 8 and sum(any(x[:4]) for x in found) <= 1
 
 
+@pytest.mark.slow
 def test_probabilities_show_more_gains_and_temperature_shows_none():
     shown, decided = [], []
     for seed in range(12):

@@ -72,6 +72,7 @@ def check_calls_lower(events, at_least):
         check_lowers(function, *arguments)
 
 
+@pytest.mark.slow
 def test_the_default_fit_is_the_same_in_few_round_trips(choice_fit, log, monkeypatch):
     monkeypatch.setattr(layout, "_ACCELERATOR_SHAPE", (8000, 2))  # three chunks, as at full size
     fit = nrmjax.fit(choice_fit[0].responses)
@@ -81,6 +82,7 @@ def test_the_default_fit_is_the_same_in_few_round_trips(choice_fit, log, monkeyp
     check_calls_lower(log, 5)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_takes_two_round_trips(log):
     fit = nrmjax.fit(nrmjax.simulate(12, 40).responses, recipe="paper")
     assert (fit.settings["steps"], round_trips(log)) == (2500, 2)
@@ -93,6 +95,7 @@ def test_the_bootstrap_lowers():
     )
 
 
+@pytest.mark.slow
 def test_the_benchmark_agrees_with_the_cpu_on_the_numerical_packages_alone(tmp_path):
     absent = "arviz xarray h5py h5netcdf pyarrow matplotlib openpyxl rich orjson zstandard"
     for name in [*absent.split(), "charset_normalizer", "platformdirs", "filelock"]:

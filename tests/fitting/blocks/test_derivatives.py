@@ -73,11 +73,13 @@ def check_profile(data, truth):
         np.testing.assert_allclose(profile.gradient[name], expected, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["llm-nrm", "no-sharpness", "no-bias", "bock"])
 def test_the_items_are_at_their_best_and_the_gradient_is_autodiffs(model):
     check_profile(*fleet(model, kind="mixed", n_options=[2, 3, 5], missing=0.1))
 
 
+@pytest.mark.slow
 def test_empty_blocks_are_left_out_and_change_nothing(monkeypatch):
     monkeypatch.setattr(buckets, "_SHAPE_COST", 100)
     data, truth = fleet("no-gate", 40, 200, kind="choice", n_options=3)
@@ -86,6 +88,7 @@ def test_empty_blocks_are_left_out_and_change_nothing(monkeypatch):
     check_profile(data, truth)
 
 
+@pytest.mark.slow
 def test_the_information_is_fishers():
     data, truth = fleet("llm-nrm", kind="choice", n_options=3)
     profile, model, variance = solved(data, truth)

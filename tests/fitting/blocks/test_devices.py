@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 PROGRAM = """
 import sys, warnings, jax, numpy as np
@@ -21,10 +22,12 @@ np.savez(sys.argv[1], devices=jax.device_count(), covariance=fit.theta_covarianc
 """
 
 
+@pytest.mark.slow
 def test_three_devices_give_the_plain_fit(choice_fit, tmp_path):
     check_sharded(choice_fit[1], tmp_path, processes=1, devices=3)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_plain_fit_twice_with_one_cache_folder(choice_fit, tmp_path):
     for _ in range(2):
         check_sharded(choice_fit[1], tmp_path, processes=2, devices=1)

@@ -46,6 +46,7 @@ def test_it_is_scipys_mode(design, n_llms, link):
     np.testing.assert_allclose(measured(data).fleet.rasch, joint_mode(data), atol=0.01)
 
 
+@pytest.mark.slow
 def test_more_soft_modes_than_were_sought_are_found(monkeypatch):
     monkeypatch.setattr(facts, "MODES", 4)
     data = designs.simulated(np.random.default_rng(0), 60, 60).data
@@ -56,6 +57,7 @@ def test_more_soft_modes_than_were_sought_are_found(monkeypatch):
     np.testing.assert_allclose(found.fleet.rasch, joint_mode(data), atol=0.01)
 
 
+@pytest.mark.slow
 def test_weights_are_copies_of_items():
     rng = np.random.default_rng(0)
     data = designs.cut(designs.simulated(rng, 12, 30), "chain", rng).data
