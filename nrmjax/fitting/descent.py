@@ -72,7 +72,7 @@ class Descent(NamedTuple):
         """The parameters, the steps and the loss: at the end and, to `settle`, every round."""
         work = _CPU_WORK if jax.default_backend() == "cpu" else _ACCELERATOR_WORK
         state, done = _first_state(self.optimizer, parameters), 0
-        steps = _side_by_side if isinstance(objective, Sum) else _compiled(_steps)
+        steps: Callable = _side_by_side if isinstance(objective, Sum) else _compiled(_steps)
         while True:
             end = min(done + _ROUND, self.max_steps) if self.settle else self.max_steps
             while done < end:

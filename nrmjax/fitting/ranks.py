@@ -11,6 +11,7 @@ from nrmjax.data.paired import Z95, paired_differences, shared_sums
 from nrmjax.fitting.errors.clusters import FEW_CLUSTERS
 
 PerLLM = Float[np.ndarray, " llms"]
+PerRival = Float[np.ndarray, " rivals"]
 Pairs = Float[np.ndarray, "llms llms"]
 
 _TIE = 1e-4  # θ closer than this is rounding
@@ -52,7 +53,7 @@ def rank_intervals(
 
 
 def ranks_among(
-    theta: PerLLM, low: PerLLM, high: PerLLM, fleet: PerLLM, variance: PerLLM
+    theta: PerLLM, low: PerLLM, high: PerLLM, fleet: PerRival, variance: PerRival
 ) -> tuple[Int[np.ndarray, " llms"], ...]:
     """The rank and its range for new LLMs, each alone with the fleet and independent of it.
 

@@ -114,7 +114,7 @@ def llm_gradient(view: BlockView, t: CellTerms) -> dict[str, Array]:
 def llm_information(view: BlockView, t: CellTerms, items: Items) -> dict[str, Array]:
     """The diagonal of the Fisher information about the LLMs, given the items."""
 
-    def variance(change: PerOption) -> PerCell:
+    def variance(change: Float[Array, "options #items #llms"]) -> PerCell:
         """Of a change in the logits."""
         weighted = t.probs * change
         return t.total * jnp.maximum((weighted * change).sum(0) - weighted.sum(0) ** 2, 0)

@@ -15,7 +15,7 @@ from nrmjax.fitting.items import item_states, solve_items
 from nrmjax.model.observation import ObservationRule
 from tests import reference
 
-PRIOR = nrmjax.Prior(probability_weight=3, slope_sd=0.4).for_items()
+PRIOR = nrmjax.Prior(probability_weight=3.0, slope_sd=0.4).for_items()
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,8 @@ def solved(data, truth):
     for _ in range(8):
         profile, items = sweep(solve_items, layout, truth.epsilon, llms, items, PRIOR)
     values, variance = (layout.gather([x[part] for x in items]) for part in range(2))
-    model = dataclasses.replace(truth, slopes=values[0].T, intercepts=values[1].T)
+    slopes, intercepts = jnp.asarray(values).mT
+    model = dataclasses.replace(truth, slopes=slopes, intercepts=intercepts)
     return profile, model, variance
 
 
@@ -106,6 +107,6 @@ def test_the_information_is_fishers():
         # θ's leaves out the covariance of its two paths, since it only scales the steps.
         expected, slack = np.tensordot(p, scores**2, 1), 0.5 if name == "theta" else 1e-5
         np.testing.assert_allclose(profile.information[name], expected, slack)
-    scores = by_items.reshape(len(p), -1)
+    scores = np.reshape(np.array(by_items), (len(p), -1))
     fisher = scores.T * p @ scores + np.diag(np.repeat(PRIOR.precision.ravel(), 3 * 12))
     np.testing.assert_allclose(variance.ravel(), np.diag(np.linalg.inv(fisher)), rtol=1e-3)

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -63,7 +64,7 @@ def test_weights_are_copies_of_items():
     data = designs.cut(designs.simulated(rng, 12, 30), "chain", rng).data
     picked = rng.integers(data.n_items, size=data.n_items)
     weighted = measured(data).fleet.reweighted(
-        data, np.bincount(picked, minlength=data.n_items)[None]
+        data, jnp.array(np.bincount(picked, minlength=data.n_items)[None], float)
     )
     copies = dataclasses.replace(data.subset(items=picked), items=data.items)
     np.testing.assert_allclose(weighted.rasch, joint_mode(copies), atol=0.01)
