@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nrmjax.cli import console
+from nrmjax.cli.runtime import release_memory
 from nrmjax.errors import InputError, NrmjaxWarning
 from nrmjax.files.writing import atomic, naming, write_csv
 
@@ -44,6 +45,7 @@ def publish(
     """Write every file before replacing any, then print the leaderboard."""
     from nrmjax.report.page import write_report
 
+    release_memory()
     if len(inputs) == 1 and Path(inputs[0]).exists():
         name = Path(inputs[0]).resolve().name
         fit = dataclasses.replace(fit, settings={**fit.settings, "source": name})

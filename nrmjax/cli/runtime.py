@@ -1,6 +1,7 @@
-"""Process-wide settings, which only the command line makes: signals and the compilation cache."""
+"""Process-wide settings, which only the command line makes: signals, memory and JAX's cache."""
 
 import contextlib
+import ctypes
 import os
 import re
 import signal
@@ -73,6 +74,12 @@ def start_jax() -> None:
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def release_memory() -> None:
+    """glibc keeps what one thread has freed, and other threads' needs would come on top of it."""
+    with contextlib.suppress(AttributeError, OSError):  # another C library
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def heal_cache(warning: str) -> bool:

@@ -82,7 +82,8 @@ class Problem:
         return State(search, items, profile) if search.accepted else state._replace(search=search)
 
     def run(self, state: State, tick: Callable[[], None] = lambda: None) -> State:
-        """On the host."""
+        """On the host. The outer step is compiled first, while another core compiles the inner."""
+        outer.advance.compile(None, state.search, state.profile, self.goal)
         while state.search.stop == Stop.RUNNING:
             state = self.step(state)
             tick()

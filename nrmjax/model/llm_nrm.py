@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nrmjax.compute.compiling import traced
+from nrmjax.compute.compiling import Kernel, traced
 from nrmjax.data.responses import Responses
 from nrmjax.errors import InputError
 from nrmjax.model import equations
@@ -140,7 +140,7 @@ class LLMNRM(Model):
 
         They are Eqs. 10 and 9, expanded about the fleet's mean θ.
         """
-        return _curve_summary(*self._bank(slice(None)), epsilon=self.epsilon)
+        return _curve_summary(self.epsilon, *self._bank(slice(None)))
 
     def tabled_difficulty(self) -> Float[np.ndarray, " items"]:
         return tabled(self.curve_summary())["difficulty"]
@@ -284,8 +284,8 @@ def _curves(
     return jax.lax.map(mean_prediction, bank, batch_size=size).swapaxes(0, 1)
 
 
-@functools.partial(jax.jit, static_argnames="epsilon")
-def _curve_summary(llms: Traits, bank: tuple[Any, ...], *, epsilon: float) -> dict[str, Array]:
+@Kernel.unoptimised_below(20_000)
+def _curve_summary(epsilon: float, llms: Traits, bank: tuple[Any, ...]) -> dict[str, Array]:
     is_key = jnp.arange(bank[0].shape[1])[None] == bank[2][:, None]
 
     def log_odds(theta: Array) -> Float[Array, " items"]:

@@ -59,7 +59,7 @@ def check_profile(data, truth):
     def loss(llms, items):
         moved = dataclasses.replace(model, slopes=items[0].T, intercepts=items[1].T)
         likelihood = nrmjax.log_likelihood(
-            moved.with_unconstrained(llms), data, probability_weight=3
+            moved.with_unconstrained(llms), data, probability_weight=3.0
         )
         return -likelihood - PRIOR.log_prob(items, mean).sum()
 
