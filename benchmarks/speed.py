@@ -49,7 +49,8 @@ def run(*command, cap=3600, cache=None, cwd=ROOT):
         process = subprocess.Popen(command, stdout=output, stderr=output, env=env, cwd=cwd)
         timer = threading.Timer(cap, process.kill)
         timer.start()
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
         timer.cancel()
         seconds = time.perf_counter() - start
         output.seek(0)
