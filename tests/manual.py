@@ -39,7 +39,8 @@ def run_block(language, code, names):
         for name, text in re.findall(r"^cat > (\S+) <<'END'\n(.*?)^END", code, re.M | re.S):
             Path(name).write_text(text, "utf-8")
         for command in re.findall(r"^nrmjax (.*)", code.replace("\\\n", ""), re.M):
-            assert main(shlex.split(command, comments=True)) in VERDICTS, printed.getvalue()
+            expected = (2,) if command.endswith("# refused") else VERDICTS
+            assert main(shlex.split(command, comments=True)) in expected, printed.getvalue()
     return printed.getvalue()
 
 

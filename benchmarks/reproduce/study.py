@@ -3,7 +3,7 @@
 python -m benchmarks.reproduce.study DIR [run] [tables]
 
 `run` is `nrmjax reproduce`, and resumes as it does. `tables` reads its files. The two large sets
-are cut to 3,000 random items, or to as many as NRMJAX_ITEMS says.
+are run with --quick, unless NRMJAX_WHOLE is set.
 """
 
 import os
@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import DATA, SETS, header, load, row
+from benchmarks.common import DATA, SETS, header, row
 from benchmarks.reproduce.claims import judge
 from nrmjax.cli.main import main
 from nrmjax.studies import rows
 from nrmjax.studies.output import plus_minus
 
-LARGE, ITEMS = 10_000, int(os.environ.get("NRMJAX_ITEMS", 3000))
+LARGE = ("mmlu-pro", "uncertainty-bench")
 
 
 def reproduce(*arguments):
@@ -38,11 +38,8 @@ def run(folder):
             "--names",
             DATA / f"arena/names-{name}.csv",
         )
-        path = DATA / f"{name}.npz"
-        if (data := load(name)).n_items > LARGE:
-            items = np.sort(np.random.default_rng(0).permutation(data.n_items)[:ITEMS])
-            data.subset(items=items).save(path := folder / path.name)
-        reproduce(path, "-o", folder / name, *arena)
+        quick = ["--quick"] * (name in LARGE and not os.environ.get("NRMJAX_WHOLE"))
+        reproduce(DATA / f"{name}.npz", "-o", folder / name, *arena, *quick)
 
 
 def across(folder, title, file, index, cell, *, where=None):
