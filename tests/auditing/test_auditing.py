@@ -34,6 +34,7 @@ def changed(fit, **fields):
     return dataclasses.replace(fit, responses=dataclasses.replace(fit.responses, **fields))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32 - 1), st.integers(2, 6))
 def test_refit_is_the_mode_that_scipy_finds(seed, width):
     rng = np.random.default_rng(seed)
@@ -282,6 +283,7 @@ def test_a_second_skill_is_noticed_without_benchmarks():
     assert found.one_dimension is False and "not enough" in found.findings["Dimensions"]
 
 
+@pytest.mark.slow
 def test_luck_by_the_passage_is_no_strength_on_a_benchmark():
     cluster, benchmark = np.repeat(np.arange(60), 15), np.repeat(list("pqrs"), 225)
     labels = {"key": np.zeros(900, int), "n_options": 2, "benchmark": benchmark}

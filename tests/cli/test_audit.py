@@ -105,6 +105,7 @@ def worded(data, order, text=True):
     return dataclasses.replace(data, choice=choice, key=key, item_info=info if text else {})
 
 
+@pytest.mark.slow
 def test_a_review_survives_an_audit_of_a_shuffled_run(choice_fit, tmp_path, capsys):
     data, sheet, runs = choice_fit[0].responses, tmp_path / "audit.csv", tmp_path / "runs.npz"
     worded(data, [0, 1, 2, 3]).save(runs)

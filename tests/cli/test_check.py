@@ -44,6 +44,7 @@ def check(*words, baseline="runs/base"):
     return main(["check", *words, "--baseline", baseline])
 
 
+@pytest.mark.slow
 def test_exit_statuses_for_runs_that_share_the_baselines_name(capsys):
     for name, lost in (("same", 0), ("near", 2), ("hurt", 30)):
         write_run(f"runs/{name}", lost)
@@ -152,6 +153,7 @@ def test_bad_usage_writes_nothing(capsys):
     assert Path("kept.npz").read_bytes() == kept
 
 
+@pytest.mark.slow
 def test_it_imports_no_jax():
     write_run("new")
     code = (
@@ -352,6 +354,7 @@ def test_no_damage_to_a_failing_run_gets_it_through(harms):
     assert check("new", "--top", "0") in (2, 3, 5)
 
 
+@pytest.mark.slow
 def test_rounds_for_lm_eval_end_at_a_verdict_and_a_lost_round_is_asked_again():
     Path("new").mkdir()
     scored("long", np.tile(share(0.7), 5))

@@ -90,6 +90,7 @@ def test_demo(tmp_path, capsys):
     }
 
 
+@pytest.mark.slow
 def test_the_demos_examples_read_back_and_replace_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo", "--examples"]) == 0

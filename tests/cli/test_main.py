@@ -99,6 +99,7 @@ def test_earlier_results_are_no_inputs(new_command, words):
     assert [main(["new", "runs", *words.split()]) for _ in range(2)] == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_fit_keeps_its_key_file_and_can_be_repeated_among_its_inputs(choice_fit, capsys):
     Path("in").mkdir()
     choice_fit[0].responses.save("in/fleet.npz")

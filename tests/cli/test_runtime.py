@@ -72,6 +72,7 @@ def test_a_signal_stops_a_run_wherever_it_is(tmp_path, place, number):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the cache is not under XDG_CACHE_HOME")
 def test_a_damaged_cache_heals_in_silence(tmp_path):
     script = """

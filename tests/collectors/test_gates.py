@@ -105,6 +105,7 @@ def test_verify_from_probabilities_and_letters(mock, ask, capsys):
     assert "Ask at temperature 0" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_verify_does_not_clear_a_run_that_was_cut_short(ask):
     nrmjax.read("a.npz").subset(items=slice(100)).save("part.npz")
     words = ["verify", "part.npz", "--baseline", "kept.npz"]

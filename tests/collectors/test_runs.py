@@ -37,6 +37,7 @@ def test_command_with_a_selection_and_a_prompt(mock, command, tmp_path, capsys):
     assert "Accuracy: 50.0%\nLeakage: 10.00%" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGKILL", "SIGTERM"])
 def test_a_killed_run_resumes_without_asking_twice(mock, command, tmp_path, stop):
@@ -199,6 +200,7 @@ def test_no_archive_of_other_answers_is_replaced(mock, rows, tmp_path):
     assert collect(rows, "m", **settings).n_items == 6
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 def test_a_server_that_hangs_does_not_hold_up_ctrl_c(mock, command, tmp_path):
     reached, release = threading.Event(), threading.Event()

@@ -60,6 +60,7 @@ def test_a_sample_through_collect_estimates_the_accuracy(folder, choice_fit, cap
     assert abs(error) < 3 * row["estimated_accuracy_se"] < 0.25
 
 
+@pytest.mark.slow
 def test_an_adaptive_run_asks_what_is_on_offer_and_resumes_for_free(folder, mock, capsys):
     command = ["collect", "half.json", "--adaptive", "bank.npz", "--max-items", "25", *folder]
     assert main(command) == 0

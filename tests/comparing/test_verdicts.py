@@ -202,6 +202,7 @@ def test_bad_input():
             nrmjax.check(**{"data": data, "baseline": "base", **arguments})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", ["accuracy", "soft"])
 def test_errors_at_the_margin(measure):
     rng = np.random.default_rng(0)
@@ -209,6 +210,7 @@ def test_errors_at_the_margin(measure):
     assert np.max(benchmark.at_the_margin(pairs, measure, (100, 600), 100, rng)) <= 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [benchmark.passages, benchmark.samples, benchmark.partial_credit])
 def test_errors_with_clusters_samples_and_partial_credit(make):
     assert max(benchmark.unit_errors(make, 600, 100, np.random.default_rng(0))) <= 0.06

@@ -45,6 +45,7 @@ def assert_equal(found, data):
     assert found.gaps == data.gaps
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 2**32 - 1), st.sampled_from([0, 0.5, 1]))
 def test_a_frame_reads_back_the_same(seed, share_scored):

@@ -31,6 +31,7 @@ def test_offsets_are_recovered_and_saved(tmp_path):
     np.testing.assert_array_equal(again.predict(), fit.predict())
 
 
+@pytest.mark.slow
 def test_without_offsets_they_shrink_to_nothing(choice_fit):
     simulation, one = choice_fit
     fit = nrmjax.fit(simulation.responses, abilities={"benchmark-0": "a", "benchmark-1": "a"})

@@ -59,6 +59,7 @@ def test_an_llm_that_moved_is_flagged_and_does_not_bend_the_link(choice_fit):
     assert [k for k, v in result.flags.items() if "drifted" in v] == [fit.responses.models[4]]
 
 
+@pytest.mark.slow
 def test_items_link_fits_that_share_no_llm(choice_fit):
     fit = choice_fit[1]
     strangers = dataclasses.replace(fit.responses, models=np.char.add("x", fit.responses.models))

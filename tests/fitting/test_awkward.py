@@ -82,6 +82,7 @@ def test_a_hundred_thousand_items():
     assert np.corrcoef(fit.theta, simulation.truth.theta)[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_giving_choices_in_a_fleet_of_probabilities_moves_no_llm(probs_fit):
     data = probs_fit[0].responses
     probs = np.where(np.arange(14)[:, None, None] < 3, np.nan, data.probs)

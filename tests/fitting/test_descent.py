@@ -25,6 +25,7 @@ def run(optimizer, steps=2000, entries=1, settle=True):
     return reached["x"], found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [

@@ -62,6 +62,7 @@ def test_a_weak_link_is_named_and_widens_the_ranges():
     assert nrmjax.fit(ragged("rectangle", 0)[1].data).link_summary is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["all failed", "most failed"])
 def test_items_chosen_by_others_answers_claim_no_wrong_order(design):
     for seed in range(3):
@@ -144,6 +145,7 @@ def test_abilities_per_benchmark_owe_nothing_to_the_design():
     assert table["offset"].abs().max() < 0.1
 
 
+@pytest.mark.slow
 def test_difficulty_is_blank_where_the_key_does_not_rise():
     items = nrmjax.fit(ragged("rectangle", 0, spread=0.2)[1].data).items()
     assert (items["difficulty"].isna() == (items["discrimination"] <= 0)).all()

@@ -118,6 +118,7 @@ def test_theta_ranks_for_other_questions_as_well_as_accuracy():
     assert np.mean(gaps) > -0.03
 
 
+@pytest.mark.slow
 def test_llms_that_answered_different_items_are_equated():
     data, rng = nrmjax.simulate(16, 1600, kind="choice").responses, np.random.default_rng(0)
     level = np.argsort(np.argsort(data.correct.mean(0))) // 200
@@ -135,6 +136,7 @@ def test_reducing_half_of_a_fleet_to_choices_moves_it_little(probs_fit):
     assert np.sqrt(np.mean(moves**2)) < 0.2
 
 
+@pytest.mark.slow
 def test_items_of_one_cluster_count_once(choice_fit):
     data = choice_fit[0].responses.subset(items=slice(200))
     copies = nrmjax.Responses.from_arrays(choice=np.tile(data.choice, 4), key=np.tile(data.key, 4))

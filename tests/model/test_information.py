@@ -37,6 +37,7 @@ def test_the_split_matches_finite_differences(seed, theta):
     assert wrong[0, 0] == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6))
 def test_informative_distractors_lead_somewhere_in_the_fleet(seed):
     model = bank(seed)
@@ -46,6 +47,7 @@ def test_informative_distractors_lead_somewhere_in_the_fleet(seed):
         assert set(np.flatnonzero(found[i])) == leaders
 
 
+@pytest.mark.slow
 def test_information_is_unchanged_by_a_bias_that_the_intercepts_take_up():
     model = nrmjax.simulate(5, 20, model="no-gate").truth
     shift = np.array([-3, 1, 0.5, 1.5])
@@ -80,6 +82,7 @@ def test_extreme_and_bad_input():
         informative_distractors(bank(0), (1, -1))
 
 
+@pytest.mark.slow
 def test_information_and_scores_match_mirt(shared):
     folder, data = shared / "data" / "sat12-mirt", nrmjax.read(shared / "data" / "sat12.npz")
     a, c = (pd.read_csv(folder / "params.csv")[x].to_numpy().reshape(32, 5) for x in "ac")

@@ -102,6 +102,7 @@ def test_unparsed_answers_are_left_out_or_wrong():
     assert posterior(model, data, prior) == posterior(model, wrong, prior)
 
 
+@pytest.mark.slow
 def test_blocks_are_not_taken_from_a_parent_whose_probabilities_differ(blocks):
     class Flat(nrmjax.LLMNRM):
         def log_probs(self):

@@ -26,6 +26,7 @@ def small(model="llm-nrm", **how):
     return simulation.responses, simulation.truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_equals_the_equations_in_numpy(name):
     data, truth = small(name)
@@ -78,6 +79,7 @@ def test_gradient_and_hessian_equal_finite_differences():
         np.testing.assert_allclose(jax.jit(derivative)(truth.theta), slope, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.0, 0.25])
 def test_an_item_at_the_pole_has_finite_gradients(epsilon):
     data, truth = small()
@@ -105,6 +107,7 @@ def test_the_rest_is_capped_when_mass_went_to_other_tokens():
     assert nrmjax.log_likelihood(truth, data) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_offsets_act_on_their_own_group():
     data, truth = small(offset_sd=0.5, n_benchmarks=2)
     rng = np.random.default_rng(0)

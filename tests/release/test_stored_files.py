@@ -102,6 +102,7 @@ def test_a_journal_resumes_without_asking(copied):
     np.testing.assert_allclose(after.probs, before.probs)
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_from_its_parts(files, copied):
     parts = {path: path.read_bytes() for path in Path("study/parts").rglob("*.npz")}
     assert main(["reproduce", "choices.npz", "--only", "figure2a", "-o", "study"]) == 0

@@ -27,6 +27,7 @@ def assert_same(rows, fit, a, b):
     return set(found["verdict"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unparsed", ["omit", "wrong"])
 def test_with_partial_credit_clusters_and_gaps(show, scored_fit, unparsed):
     fit = dataclasses.replace(scored_fit, settings={"unparsed": unparsed})

@@ -79,6 +79,7 @@ def test_one_site_holds_every_answers_term_whatever_its_weight():
     )
 
 
+@pytest.mark.slow
 def test_traced_answers_are_refused_with_the_cure(small):
     with pytest.raises(nrmjax.InputError, match="Bind them first"):
         jax.jit(handlers.seed(nrmjax.numpyro_model, 0))(small[0])

@@ -104,6 +104,7 @@ def test_adjusting_recovers_the_draws_that_were_shrunk(adjustment):
     np.testing.assert_allclose(few.var(0, ddof=1), np.diag(fit.theta_covariance), 1e-4)
 
 
+@pytest.mark.slow
 def test_what_an_extension_learned_survives(adjustment):
     adjust, fit, errors, raw = adjustment
     np.testing.assert_allclose(adjust.of_extension(raw), adjust(raw), atol=0.1 * errors.std())

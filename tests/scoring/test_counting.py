@@ -83,6 +83,7 @@ def test_luck_by_the_cluster_widens_the_interval(strong):
     assert 0.75 < ratio.median() < 1.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bank", ["mmlu-pro", RELEASE / "bank.npz", RELEASE / "fit-default.npz"])
 def test_cutting_off_wrong_answers_gains_nothing(bank):
     rng, data = np.random.default_rng(0), nrmjax.Bank.load(bank).data

@@ -74,6 +74,7 @@ def test_intervals_cover_llms_drawn_anew(choice_fit):
     assert rows["theta_se"].mean() < 0.7
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 1000), n=st.integers(5, 80))
 def test_turning_a_wrong_answer_right_raises_theta_by_a_small_step(choice_fit, seed, n):
     simulation, fit = choice_fit

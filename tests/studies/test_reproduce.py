@@ -81,6 +81,7 @@ def test_tables_1_and_2_match_the_public_functions(study):
     assert found["difference_low"] <= found["difference"] <= found["difference_high"]
 
 
+@pytest.mark.slow
 def test_information_is_the_fits(study):
     simulation, _, out = study
     fit = nrmjax.fit(simulation.responses)

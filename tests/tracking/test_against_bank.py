@@ -28,6 +28,7 @@ def test_fresh_answers_of_a_fleets_llm_are_seldom_called_different_from_it(choic
     np.testing.assert_allclose(direct["se"], rows[0]["se"], rtol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("items", [slice(None), slice(0, 600, 10)])
 def test_a_member_is_known_by_its_answers_and_not_by_its_name(choice_fit, tmp_path, items):
     fit = choice_fit[1]
@@ -44,6 +45,7 @@ def test_a_member_is_known_by_its_answers_and_not_by_its_name(choice_fit, tmp_pa
     assert not nrmjax.score(fit, namesakes)["flags"].str.contains("in the fleet").any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["sample", "ranking"])
 def test_two_checkpoints_scores_are_paired_through_their_file(choice_fit, tmp_path, capsys, rule):
     simulation, fit = choice_fit
@@ -69,6 +71,7 @@ def test_two_checkpoints_scores_are_paired_through_their_file(choice_fit, tmp_pa
     assert f"{nrmjax.compare(scores, *names)['low'][0]:+.3f}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_comparing_answers_imports_no_jax(choice_fit, tmp_path):
     data = choice_fit[0].responses.subset(llms=[0, 1])
     data.save(path := tmp_path / "runs.npz")

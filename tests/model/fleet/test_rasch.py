@@ -70,6 +70,7 @@ def test_weights_are_copies_of_items():
     np.testing.assert_allclose(weighted.rasch, joint_mode(copies), atol=0.01)
 
 
+@pytest.mark.slow
 def test_it_says_so_if_it_stops_short(monkeypatch):
     monkeypatch.setattr("nrmjax.model.fleet.rasch._MAX_STEPS", 1)
     with pytest.warns(nrmjax.NrmjaxWarning, match="did not converge"):

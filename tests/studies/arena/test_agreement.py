@@ -18,6 +18,7 @@ def agree(scores, ratings=RATINGS, **settings):
     return rank_agreement(scores, ratings, n_resamples=200, **settings)
 
 
+@pytest.mark.slow
 def test_figures_equal_a_scipy_bootstrap():
     picks = np.random.default_rng(5).integers(20, size=(200, 20))
     a, b = (
@@ -74,6 +75,7 @@ def draws(spread, shape=(2, 50)):
     return xr.DataArray(values, dims=("chain", "draw", "llm"), coords={"llm": NAMES})
 
 
+@pytest.mark.slow
 def test_posterior_draws_add_their_uncertainty():
     point, theta = agree(SCORES["a"]), draws(10)
     result = agree(theta.transpose("llm", "draw", "chain"))

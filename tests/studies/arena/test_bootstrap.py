@@ -20,6 +20,7 @@ def scipy_loop(rows, ratings, seed):
 TIED = st.lists(st.integers(0, 3), min_size=7, max_size=7).map(np.array)
 
 
+@pytest.mark.slow
 @given(TIED, TIED, st.integers(0, 100))
 def test_equals_scipy_with_ties_and_constant_resamples(x, ratings, seed):
     result = bootstrap_spearman([x[None]], ratings, 30, seed)
