@@ -18,6 +18,7 @@ from nrmjax.data.credit import marks
 from nrmjax.data.paired import Z95, paired_differences
 from nrmjax.data.responses import MISSING, Responses
 from nrmjax.errors import InputError, some, warn
+from nrmjax.tracking.against_bank import MEASURES
 from nrmjax.tracking.order import in_order
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ _TAIL = 0.02  # on each side. A run's scale is estimated too, which takes the re
 _SOFTNESS, _ITEMS = 0.55, 200
 _LEADERS = 3  # that every checkpoint is tested against
 _UNLIKE = ("protocol", "direction")  # under these, not even a fall says anything of the training
-_FROM_BANK = ("theta", "expected_accuracy", "estimated_accuracy")
 
 
 def track(
@@ -97,10 +97,14 @@ def _on_bank(data: Responses, source: "BankLike", items: Any) -> tuple[Responses
 
     data = read_answers((bank := as_bank(source)).data, data)
     scores = score(bank, data, items=items).set_index("model").loc[data.models]
-    wanted = [name for name in scores if str(name).startswith(_FROM_BANK) and ":" not in str(name)]
+    wanted = [name for name in scores if str(name).startswith(MEASURES) and ":" not in str(name)]
     matched = match(bank.data, data, offered=True)
     names = {name: getattr(data, name)[matched.source] for name in ("items", "benchmark")}
     return dataclasses.replace(matched.data, **names), scores.filter([*wanted, "flags"])
+
+
+def _softness(n_items: Any) -> float:
+    return _SOFTNESS * min(_ITEMS / n_items, 1) ** 0.5
 
 
 class _Series:
@@ -122,8 +126,7 @@ class _Series:
             found += [x for x in obstacles.unscored(two, 0, self.unparsed) if x.kind in _UNLIKE]
         if (soft := two is not None and exact(two).any()) and two:
             # On the same items, or the two would be scored on different scales.
-            softness = _SOFTNESS * min(_ITEMS / both.sum(), 1) ** 0.5
-            scores[:, kept] = soft_credit(two, scores[:, kept], softness)
+            scores[:, kept] = soft_credit(two, scores[:, kept], _softness(both.sum()))
         return _Pair(scores, both, bool(soft), [x for x in found if x.kind not in self.allow])
 
     def estimate(self, scores: np.ndarray, items: np.ndarray, tail: float) -> Change:
@@ -203,8 +206,7 @@ class _Series:
         active = self.seen.any(1)
         some_, scores = self.data.subset(llms=active), self.credit.copy()
         if exact(some_).any():
-            softness = _SOFTNESS * min(_ITEMS / self.seen.sum(1).max(), 1) ** 0.5
-            scores[active] = soft_credit(some_, scores[active], softness)
+            scores[active] = soft_credit(some_, scores[active], _softness(self.seen.sum(1).max()))
         return scores
 
     def leads(self, items: np.ndarray) -> np.ndarray:
